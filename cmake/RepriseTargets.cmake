@@ -1,0 +1,49 @@
+# How Reprise's libraries, plug-ins and programs are compiled and where they go. The build tree has
+# the layout of an install: bin/, lib/, and plug-ins in lib/reprise/.
+
+# Language level, warnings and include paths for any of our targets.
+function(reprise_configure_target target)
+  set_target_properties(${target} PROPERTIES CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON
+                        CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON)
+  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}/include"
+                             "${PROJECT_SOURCE_DIR}/src")
+  set(warnings -Wall -Wextra -Wshadow -Wnon-virtual-dtor)
+  if(REPRISE_WARNINGS_AS_ERRORS)
+    list(APPEND warnings -Werror)
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
+endfunction()
+
+# The installed shared library reprise::<name>.
+function(reprise_add_library name)
+  set(target reprise_${name})
+  add_library(${target} SHARED ${ARGN})
+  add_library(reprise::${name} ALIAS ${target})
+  reprise_configure_target(${target})
+  target_compile_features(${target} PUBLIC cxx_std_17)
+  target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+                             "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+  # Calls within the library are direct, and can be inlined.
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+  target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} VERSION ${PROJECT_VERSION}
+                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+                        LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib" INSTALL_RPATH "$ORIGIN")
+  install(TARGETS ${target} EXPORT reprise LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endfunction()
+
+# A plug-in, built as <directory>/lib<file_name>.so, that exports only its entry point.
+function(reprise_add_plugin target file_name directory)
+  add_library(${target} MODULE ${ARGN})
+  reprise_configure_target(${target})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file_name}
+                        LIBRARY_OUTPUT_DIRECTORY "${directory}" CXX_VISIBILITY_PRESET hidden
+                        CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+                        INSTALL_RPATH_USE_LINK_PATH ON)
+endfunction()
+
+function(reprise_add_executable target)
+  add_executable(${target} ${ARGN})
+  reprise_configure_target(${target})
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+endfunction()

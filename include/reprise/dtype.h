@@ -1,0 +1,34 @@
+// Element types of tensors.
+#ifndef REPRISE_DTYPE_H_
+#define REPRISE_DTYPE_H_
+
+#include <cstddef>
+#include <cstdint>
+
+namespace reprise {
+
+enum class DType : uint8_t { kF32, kF16, kBf16, kI32 };
+
+constexpr size_t SizeOf(DType dtype) {
+  return dtype == DType::kF16 || dtype == DType::kBf16 ? 2 : 4;
+}
+
+constexpr bool IsFloat(DType dtype) { return dtype != DType::kI32; }
+
+constexpr const char* DTypeName(DType dtype) {
+  switch (dtype) {
+    case DType::kF32:
+      return "f32";
+    case DType::kF16:
+      return "f16";
+    case DType::kBf16:
+      return "bf16";
+    case DType::kI32:
+      return "i32";
+  }
+  return "unknown";
+}
+
+}  // namespace reprise
+
+#endif  // REPRISE_DTYPE_H_

@@ -1,0 +1,34 @@
+// RMS norm and layer norm. The rules for all operators are in reprise/ops.h.
+#ifndef REPRISE_OPS_NORM_H_
+#define REPRISE_OPS_NORM_H_
+
+#include "reprise/ops/types.h"
+#include "reprise/ops/weight.h"
+#include "reprise/status.h"
+#include "reprise/stream.h"
+#include "reprise/tensor.h"
+
+namespace reprise::ops {
+
+// kRms:   x / sqrt(mean(x^2) + epsilon) * weight
+// kLayer: (x - mean(x)) / sqrt(variance(x) + epsilon) * weight + bias
+struct NormArgs {
+  NormKind kind = NormKind::kNone;
+  const Weight* weight = nullptr;  // [width]
+  const Weight* bias = nullptr;    // [width]; optional, and for kLayer only.
+  float epsilon = 1e-5F;
+};
+
+// Normalises each row of x [rows, width] into y, which may be x itself.
+absl::Status Norm(StreamView stream, const TensorView& y, const TensorView& x, const NormArgs& norm,
+                  SourceLocation where = SourceLocation::Current());
+
+inline absl::Status RmsNorm(StreamView stream, const TensorView& y, const TensorView& x,
+                            const Weight& weight, float epsilon,
+                            SourceLocation where = SourceLocation::Current()) {
+  return Norm(stream, y, x, {NormKind::kRms, &weight, nullptr, epsilon}, where);
+}
+
+}  // namespace reprise::ops
+
+#endif  // REPRISE_OPS_NORM_H_

@@ -1,0 +1,31 @@
+// Plain types that operators share with their kernels.
+#ifndef REPRISE_OPS_TYPES_H_
+#define REPRISE_OPS_TYPES_H_
+
+#include <cstdint>
+
+namespace reprise::ops {
+
+enum class NormKind : uint8_t { kNone, kRms, kLayer };
+
+enum class Activation : uint8_t { kNone, kSilu, kGeluTanh, kGeluErf };
+
+// How one row is sampled. It lives in device memory, so one graph serves any settings.
+struct SamplingSettings {
+  uint64_t seed = 0;
+  int64_t top_k = 0;      // 0, or the vocabulary's size and above, keeps every token.
+  float temperature = 0;  // 0 takes the likeliest token, and the lowest id among equals.
+  float top_p = 1;
+};
+
+// The token of a row whose logits hold NaN or +infinity, or nothing above -infinity.
+inline constexpr int32_t kFailedToken = -1;
+
+struct SampledToken {
+  int32_t token;
+  float logprob;  // Under the plain softmax: before temperature, top-k and top-p.
+};
+
+}  // namespace reprise::ops
+
+#endif  // REPRISE_OPS_TYPES_H_
