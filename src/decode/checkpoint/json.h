@@ -1,0 +1,118 @@
+// Reading files and JSON without exceptions. Errors name the file or the key.
+#ifndef REPRISE_DECODE_CHECKPOINT_JSON_H_
+#define REPRISE_DECODE_CHECKPOINT_JSON_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+#include "reprise/status.h"
+
+namespace reprise::decode {
+
+using Json = nlohmann::json;
+
+inline constexpr size_t kMaxTextFileBytes = size_t{256} << 20;
+inline constexpr size_t kMaxJsonDepth = 64;
+
+// The bytes of a file or a pipe. kNotFound if it is absent, kBadFile if it is unreadable or longer
+// than `max_bytes`.
+absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes = kMaxTextFileBytes);
+
+// One JSON value, after an optional byte order mark. The error (kBadFile) gives line and column.
+absl::StatusOr<Json> ParseJson(absl::string_view text);
+
+// A file that holds one JSON object. Errors name the file; kNotFound means that it is absent.
+absl::StatusOr<Json> ReadJsonFile(const std::string& path);
+
+// The value of `key`, or null if it is absent, is JSON's null, or `object` is not an object.
+const Json* FindField(const Json& object, absl::string_view key);
+
+// A value as an error message shows it: on one line, and cut short.
+std::string DescribeJson(const Json& value);
+
+// Typed fields. T is bool, int, int64_t, float, double, std::string, or a std::vector of one of
+// them; or `const Json*`, for a nested object, which points into `object`. A whole number may be
+// spelled 4096.0. A wrong type or a number out of range is kBadFile, and the message names the key.
+// Add the file's name with Annotate.
+
+// The field, or nullopt where FindField finds none.
+template <class T>
+absl::StatusOr<std::optional<T>> OptionalField(const Json& object, absl::string_view key);
+
+// The field, or `fallback` where FindField finds none.
+template <class T>
+absl::StatusOr<T> FieldOr(const Json& object, absl::string_view key, T fallback);
+
+// The field, which must be present.
+template <class T>
+absl::StatusOr<T> RequiredField(const Json& object, absl::string_view key);
+
+// `value` as a T, such as an element of an array. `key` names it in errors.
+template <class T>
+absl::StatusOr<T> JsonAs(const Json& value, absl::string_view key);
+
+// Implementation.
+
+namespace json_internal {
+
+absl::Status WrongType(const Json& value, absl::string_view key, absl::string_view expected);
+
+absl::Status Convert(const Json& value, absl::string_view key, bool* out);
+absl::Status Convert(const Json& value, absl::string_view key, int* out);
+absl::Status Convert(const Json& value, absl::string_view key, int64_t* out);
+absl::Status Convert(const Json& value, absl::string_view key, float* out);
+absl::Status Convert(const Json& value, absl::string_view key, double* out);
+absl::Status Convert(const Json& value, absl::string_view key, std::string* out);
+absl::Status Convert(const Json& value, absl::string_view key, const Json** out);
+
+template <class T>
+absl::Status Convert(const Json& value, absl::string_view key, std::vector<T>* out) {
+  if (!value.is_array()) return WrongType(value, key, "a list");
+  for (const Json& element : value) {
+    T converted{};
+    REPRISE_RETURN_IF_ERROR(Convert(element, absl::StrCat(key, "[", out->size(), "]"), &converted));
+    out->push_back(std::move(converted));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace json_internal
+
+template <class T>
+absl::StatusOr<T> JsonAs(const Json& value, absl::string_view key) {
+  T converted{};
+  REPRISE_RETURN_IF_ERROR(json_internal::Convert(value, key, &converted));
+  return converted;
+}
+
+template <class T>
+absl::StatusOr<std::optional<T>> OptionalField(const Json& object, absl::string_view key) {
+  const Json* value = FindField(object, key);
+  if (value == nullptr) return std::optional<T>();
+  REPRISE_ASSIGN_OR_RETURN(T converted, JsonAs<T>(*value, key));
+  return std::optional<T>(std::move(converted));
+}
+
+template <class T>
+absl::StatusOr<T> FieldOr(const Json& object, absl::string_view key, T fallback) {
+  const Json* value = FindField(object, key);
+  if (value == nullptr) return fallback;
+  return JsonAs<T>(*value, key);
+}
+
+template <class T>
+absl::StatusOr<T> RequiredField(const Json& object, absl::string_view key) {
+  const Json* value = FindField(object, key);
+  if (value == nullptr) return Error(Code::kBadFile, "\"", key, "\" is missing");
+  return JsonAs<T>(*value, key);
+}
+
+}  // namespace reprise::decode
+
+#endif  // REPRISE_DECODE_CHECKPOINT_JSON_H_
