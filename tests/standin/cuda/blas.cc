@@ -1,0 +1,113 @@
+#include <cublas_v2.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "core/memory.h"
+#include "cuda/face.h"
+
+namespace standin = reprise::standin;
+using standin::Element;
+using standin::Error;
+
+struct cublasContext {
+  void* own_memory = nullptr;
+  cudaStream_t stream = nullptr;
+  void* workspace = nullptr;
+  size_t workspace_bytes = 0;
+};
+
+namespace {
+
+std::optional<Element> ElementOf(cudaDataType type) {
+  switch (type) {
+    case CUDA_R_32F:
+      return Element::kF32;
+    case CUDA_R_16F:
+      return Element::kF16;
+    case CUDA_R_16BF:
+      return Element::kBf16;
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace
+
+const char* cublasGetStatusName(cublasStatus_t status) {
+#define STANDIN_CASE(name, number) \
+  case name:                       \
+    return #name;
+  switch (status) { STANDIN_CUBLAS_STATUSES(STANDIN_CASE) }
+#undef STANDIN_CASE
+  return "<unknown>";
+}
+
+// A real handle owns device memory, so making or destroying one is unsafe during a capture, and
+// destroying one waits for the device.
+cublasStatus_t cublasCreate(cublasHandle_t* handle) {
+  if (handle == nullptr) return CUBLAS_STATUS_INVALID_VALUE;
+  void* memory = nullptr;
+  const Error error = standin::Allocate(standin::Space::kDevice, standin::kAlignment, &memory);
+  if (error == Error::kOutOfMemory) return CUBLAS_STATUS_ALLOC_FAILED;
+  if (error != Error::kNone) return CUBLAS_STATUS_NOT_INITIALIZED;
+  *handle = new cublasContext{memory};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasDestroy(cublasHandle_t handle) {
+  if (handle == nullptr) return CUBLAS_STATUS_NOT_INITIALIZED;
+  const Error error = standin::Free(standin::Space::kDevice, handle->own_memory);
+  delete handle;
+  return error == Error::kNone ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INTERNAL_ERROR;
+}
+
+cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t streamId) {
+  if (handle == nullptr) return CUBLAS_STATUS_NOT_INITIALIZED;
+  *handle = {handle->own_memory, streamId};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace,
+                                  size_t workspaceSizeInBytes) {
+  if (handle == nullptr) return CUBLAS_STATUS_NOT_INITIALIZED;
+  if (reinterpret_cast<uintptr_t>(workspace) % standin::kAlignment != 0)
+    return CUBLAS_STATUS_INVALID_VALUE;
+  handle->workspace = workspace;
+  handle->workspace_bytes = workspace == nullptr ? 0 : workspaceSizeInBytes;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+  if (handle == nullptr) return CUBLAS_STATUS_NOT_INITIALIZED;
+  const int base = mode & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+  return base <= CUBLAS_TF32_TENSOR_OP_MATH ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
+}
+
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
+                            cublasOperation_t transb, int m, int n, int k, const void* alpha,
+                            const void* A, cudaDataType Atype, int lda, const void* B,
+                            cudaDataType Btype, int ldb, const void* beta, void* C,
+                            cudaDataType Ctype, int ldc, cublasComputeType_t computeType,
+                            cublasGemmAlgo_t /*algo*/) {
+  if (handle == nullptr) return CUBLAS_STATUS_NOT_INITIALIZED;
+  const bool transpose_a = transa != CUBLAS_OP_N;
+  const bool transpose_b = transb != CUBLAS_OP_N;
+  if (transa > CUBLAS_OP_C || transb > CUBLAS_OP_C || m < 0 || n < 0 || k < 0 ||
+      lda < std::max(1, transpose_a ? k : m) || ldb < std::max(1, transpose_b ? n : k) ||
+      ldc < std::max(1, m) || alpha == nullptr || beta == nullptr) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  const std::optional<Element> input = ElementOf(Atype);
+  const std::optional<Element> output = ElementOf(Ctype);
+  if (!input || !output || Btype != Atype || (Ctype != Atype && Ctype != CUDA_R_32F) ||
+      (computeType != CUBLAS_COMPUTE_32F && computeType != CUBLAS_COMPUTE_32F_PEDANTIC)) {
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  }
+  const Error error =
+      standin::Gemm(standin::ToHandle(handle->stream),
+                    {transpose_a, transpose_b, m, n, k, *static_cast<const float*>(alpha),
+                     *static_cast<const float*>(beta), *input, *output, A, B, C, lda, ldb, ldc,
+                     handle->workspace, handle->workspace_bytes});
+  return error == Error::kNone ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
+}
