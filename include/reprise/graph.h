@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "reprise/buffer.h"
@@ -67,7 +68,7 @@ class Graph {
                                        const CaptureOptions& options = {},
                                        SourceLocation where = SourceLocation::Current());
 
-  Graph(Graph&& other) noexcept = default;
+  Graph(Graph&& other) noexcept;
   Graph& operator=(Graph&& other) noexcept;
   ~Graph();
 
@@ -90,10 +91,7 @@ class Graph {
   friend class GraphCapture;
   explicit Graph(std::unique_ptr<internal::GraphState> state);
 
-  struct Retire {
-    void operator()(internal::GraphState* state) const;
-  };
-  std::unique_ptr<internal::GraphState, Retire> state_;
+  std::unique_ptr<internal::GraphState> state_;
 };
 
 // An open capture, for code that cannot put its work in one function. Unlike Graph::Capture, it

@@ -80,7 +80,8 @@ class Stream : public StreamView {
   static absl::StatusOr<Stream> Create(Device device,
                                        StreamPriority priority = StreamPriority::kNormal);
 
-  // Wraps a stream that the caller keeps alive for as long as the result.
+  // Wraps a stream that the caller keeps alive for as long as the result. If the result is
+  // destroyed inside the caller's own capture, work queued before that capture must have finished.
   static absl::StatusOr<Stream> Borrow(Device device, void* native_handle);
 
   Stream(Stream&& other) noexcept = default;

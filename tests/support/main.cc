@@ -5,6 +5,16 @@
 #include "support/test_support.h"
 
 namespace reprise::test {
+namespace {
+
+absl::StatusOr<Device> OpenTestDevice() {
+  const char* name = std::getenv("REPRISE_TEST_DEVICE");
+  return Device::Open(name == nullptr ? "cpu" : name);
+}
+
+}  // namespace
+
+Device TestDevice() { return ValueOf(OpenTestDevice()); }
 
 void CheckOk(const absl::Status& status, SourceLocation where) {
   if (status.ok()) return;
@@ -30,5 +40,12 @@ testing::AssertionResult IsError(const absl::Status& status, Code code, const st
 
 int main(int argc, char** argv) {
   testing::InitGoogleMock(&argc, argv);
+  // A missing device skips, with its reason. A broken one fails.
+  if (const auto device = reprise::test::OpenTestDevice(); !device.ok()) {
+    const bool missing = reprise::CodeOf(device.status()) == reprise::Code::kNoDevice &&
+                         std::getenv("REPRISE_TEST_REQUIRE_DEVICE") == nullptr;
+    std::cerr << (missing ? "SKIPPED: " : "FAILED: ") << device.status().message() << "\n";
+    return missing ? 77 : 1;
+  }
   return RUN_ALL_TESTS();
 }

@@ -1,0 +1,123 @@
+// The stream-ordered allocator: blocks cut from driver allocations, cached by stream.
+#ifndef REPRISE_RUNTIME_BLOCK_POOL_H_
+#define REPRISE_RUNTIME_BLOCK_POOL_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "reprise/buffer.h"
+#include "reprise/pool.h"
+#include "runtime/block.h"
+#include "runtime/fence.h"
+#include "runtime/free_list.h"
+
+namespace reprise::internal {
+
+// The free blocks that one stream may still be using. The idle heap has no stream.
+struct Heap {
+  // Small blocks have driver allocations of their own, so that one never pins a large one.
+  FreeList& list(bool small) { return small ? small_blocks : large_blocks; }
+  bool empty() const { return small_blocks.empty() && large_blocks.empty(); }
+
+  std::shared_ptr<StreamState> stream;
+  size_t blocks_out = 0;  // Those that will return here.
+  uint64_t clock = 0;     // Counts frees.
+  // Blocks freed up to `marked_at` are idle once `mark` is reached.
+  std::optional<StreamMark> mark;
+  uint64_t marked_at = 0;
+  FreeList small_blocks;
+  FreeList large_blocks;
+};
+
+// Threads: any. Its mutex comes after the graph tracking and arena mutexes, and before a stream's.
+class BlockPool {
+ public:
+  enum class Reuse {
+    kStreamOrdered,  // Earlier work on the home stream may still be using the bytes.
+    kIdleOnly,
+  };
+
+  BlockPool(DeviceState& device, MemoryKind kind) : device_(device), kind_(kind) {}
+
+  DeviceState& device() const { return device_; }
+  MemoryKind kind() const { return kind_; }
+
+  // `home` is the stream that is taken to use the block, or null. `bytes` is not 0.
+  absl::StatusOr<Buffer> Allocate(StreamState* home, Reuse reuse, size_t bytes,
+                                  SourceLocation where);
+  // Takes back a block whose generation has ended.
+  void Release(Block& block);
+
+  // Keeps `block` out of the pool, once freed, until `stream` has finished with it.
+  void AddUser(Block& block, StreamState& stream) {
+    if (block.home != &stream && block.latest_user.load(std::memory_order_relaxed) != &stream) {
+      AddOtherUser(block, stream);
+    }
+  }
+
+  // A record that names memory which belongs to another block.
+  Block& NewAlias();
+  void ReleaseAlias(Block& alias);
+
+  absl::Status Reserve(size_t bytes);
+  absl::Status Trim();
+  void SetLimit(size_t bytes);
+  PoolStats Stats();
+
+  // Buffers that were handed out as bare pointers, by address.
+  struct Lent {
+    std::mutex mutex;
+    std::map<const char*, Buffer> buffers;
+  };
+  Lent& lent() { return lent_; }
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  struct Pending {
+    bool Finished();
+
+    Block* block;
+    std::vector<StreamMark> marks;
+  };
+
+  void AddOtherUser(Block& block, StreamState& stream);
+  Heap& HeapOf(StreamState* stream);
+  Block* Find(Heap& heap, size_t size, size_t patience);
+  absl::StatusOr<Block*> FindOrGrow(Lock& lock, Heap& heap, size_t size);
+  absl::StatusOr<Block*> Grow(size_t size, size_t segment_size);
+  absl::Status OutOfMemory(size_t size);
+  void Split(Block& block, size_t size);
+  void Insert(Heap& heap, Block* block);
+  void ReturnHome(Block& block);
+  Block* NewRecord();
+
+  // Moves blocks that no stream uses any more to where they can be found.
+  void Reclaim();
+  void ReclaimHeap(Heap& heap);
+  void WaitForStreams(Lock& lock);
+  absl::Status FreeIdleSegments(Lock& lock);
+
+  DeviceState& device_;
+  const MemoryKind kind_;
+  Lent lent_;
+
+  std::mutex mutex_;
+  size_t limit_ = kMaxBlockSize;
+  PoolStats stats_;
+  Heap idle_;
+  std::vector<std::unique_ptr<Heap>> heaps_;
+  std::deque<Pending> pending_;
+  std::deque<Block> records_;
+  Block* spare_records_ = nullptr;  // Linked by next_free.
+};
+
+}  // namespace reprise::internal
+
+#endif  // REPRISE_RUNTIME_BLOCK_POOL_H_

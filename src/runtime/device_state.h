@@ -1,0 +1,128 @@
+// What the runtime keeps for one device. It lives until the process ends.
+#ifndef REPRISE_RUNTIME_DEVICE_STATE_H_
+#define REPRISE_RUNTIME_DEVICE_STATE_H_
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <shared_mutex>
+#include <string>
+#include <vector>
+
+#include "reprise/backend/driver.h"
+#include "reprise/status.h"
+#include "runtime/block_pool.h"
+#include "runtime/fence.h"
+
+namespace reprise::internal {
+
+class DeviceState {
+ public:
+  DeviceState(backend::Driver& driver, const std::string& backend, int index, int device_count,
+              const DeviceProperties& properties);
+
+  backend::Driver& driver() const { return driver_; }
+  const std::string& backend() const { return backend_; }
+  const std::string& name() const { return name_; }
+  int index() const { return index_; }
+  // The only device of its back end is always current.
+  bool is_only_device() const { return is_only_device_; }
+  const DeviceProperties& properties() const { return properties_; }
+  bool SharesDriverWith(const DeviceState& other) const { return &driver_ == &other.driver_; }
+  BlockPool& pool() { return pool_; }
+  BlockPool& pinned_pool() { return pinned_pool_; }
+
+  // The first fatal fault, or a fork, if there has been one.
+  absl::Status Usable() const {
+    return failed_.load(std::memory_order_acquire) ? Failure() : absl::OkStatus();
+  }
+  // In the child, a lock may be held by a thread that no longer exists, so destructors do nothing.
+  bool forked() const { return forked_; }
+  void MarkForked();
+
+  absl::Status Check(const backend::Result& result) {
+    return result.ok() ? absl::OkStatus() : Translate(result);
+  }
+
+  // Calls a driver method with this device current.
+  template <class... Params, class... Args>
+  absl::Status Call(backend::Result (backend::Driver::*method)(Params...), const Args&... args) {
+    return WhileCurrent([&] { return Check((driver_.*method)(args...)); });
+  }
+
+  template <class Work>
+  absl::Status WhileCurrent(const Work& work) {
+    if (failed_.load(std::memory_order_acquire)) return Failure();
+    if (is_only_device_) return work();
+    const DeviceGuard guard(handle());
+    return guard.status().ok() ? work() : guard.status();
+  }
+
+  // Call, for destructors, which can only log a failure.
+  void Destroy(backend::Result (backend::Driver::*method)(void*), void* handle);
+
+  Device handle();
+
+  absl::StatusOr<backend::EventHandle> TakeEvent();
+  void ReturnEvent(backend::EventHandle event);
+
+  bool CanReach(const DeviceState& peer) const;
+  absl::Status EnablePeerAccess(const DeviceState& peer);
+
+  void AddCapture(const std::shared_ptr<CaptureState>& capture);
+  void RemoveCapture(const CaptureState* capture);
+  std::vector<std::shared_ptr<CaptureState>> OpenCaptures() const;
+  // Keeps captures from beginning, for calls that would invalidate one. The result does not own
+  // its lock if a capture is already open.
+  std::shared_lock<std::shared_mutex> ExcludeCaptures() const;
+
+  // Destroys `object` once the work now on `stream` (if any) has finished and no capture is open.
+  void Retire(std::shared_ptr<void> object, std::shared_ptr<StreamState> stream);
+  void CollectRetired() {
+    if (has_retired_.load(std::memory_order_acquire)) Collect(SIZE_MAX);
+  }
+
+ private:
+  struct Retired {
+    std::shared_ptr<void> object;
+    std::unique_ptr<StreamMark> mark;
+  };
+
+  absl::Status Failure() const;
+  absl::Status Translate(const backend::Result& result);
+  // Gives up after `patience` objects that are still in use.
+  void Collect(size_t patience);
+
+  backend::Driver& driver_;
+  const std::string backend_;
+  const std::string name_;
+  const int index_;
+  const bool is_only_device_;
+  const DeviceProperties properties_;
+  std::atomic<bool> failed_{false};
+  bool forked_ = false;
+
+  mutable std::mutex mutex_;  // Never held across another lock.
+  absl::Status first_fault_;
+  std::vector<backend::EventHandle> spare_events_;
+  std::vector<const DeviceState*> peers_;
+
+  mutable std::shared_mutex captures_mutex_;
+  std::vector<std::shared_ptr<CaptureState>> captures_;
+
+  std::mutex retired_mutex_;
+  std::deque<Retired> retired_;
+  std::atomic<bool> has_retired_{false};
+
+  BlockPool pool_;
+  BlockPool pinned_pool_;
+};
+
+absl::Status ForkedError();
+absl::Status ResultToStatus(absl::string_view device, const backend::Result& result);
+
+}  // namespace reprise::internal
+
+#endif  // REPRISE_RUNTIME_DEVICE_STATE_H_

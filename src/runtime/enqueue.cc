@@ -1,0 +1,99 @@
+#include "reprise/enqueue.h"
+
+#include "runtime/access.h"
+#include "runtime/capture_state.h"
+#include "runtime/device_state.h"
+#include "runtime/submit.h"
+
+namespace reprise {
+namespace internal {
+namespace {
+
+absl::Status CheckOtherDevice(const DeviceState& device, const BufferView& view, Reach reach,
+                              bool capturing) {
+  const DeviceState& owner = *Access::DeviceOf(view);
+  if (device.SharesDriverWith(owner)) {
+    if (view.kind() == MemoryKind::kPinned) return absl::OkStatus();
+    if (!capturing && (reach == Reach::kWholeBackend || device.CanReach(owner))) {
+      return absl::OkStatus();
+    }
+  }
+  return Error(Code::kWrongDevice, "a buffer is on ", owner.name(), " and the ",
+               capturing ? "capture" : "stream", " on ", device.name());
+}
+
+absl::Status CheckViews(const DeviceState& device, absl::Span<const BufferView> views, Reach reach,
+                        const CaptureState* capture) {
+  for (const BufferView& view : views) {
+    if (!view.valid()) return Error(Code::kInvalidArgument, "a view does not fit its memory");
+    if (view.size() == 0) continue;
+    if (Access::WasFreed(view)) {
+      return Error(Code::kUseAfterFree, "a view of ", view.size(),
+                   " bytes has outlived its buffer, or the capture that the buffer was made in");
+    }
+    if (Access::DeviceOf(view) != &device) {
+      REPRISE_RETURN_IF_ERROR(CheckOtherDevice(device, view, reach, capture != nullptr));
+    }
+    const Block* block = Access::BlockOf(view);
+    if (block == nullptr) continue;
+    const CaptureState* maker = block->temporary_of.load(std::memory_order_acquire);
+    if (maker != nullptr && maker != capture) {
+      return Error(Code::kEscapedTemporary, "the buffer from ",
+                   Describe("Buffer::Allocate", block->site),
+                   " exists only inside its capture; use Buffer::AllocateOutput");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SubmitEagerly(StreamState& stream, absl::Span<const BufferView> buffers, Reach reach,
+                           absl::FunctionRef<absl::Status(void*)> launch) {
+  REPRISE_RETURN_IF_ERROR(CheckViews(stream.device(), buffers, reach, nullptr));
+  for (const BufferView& view : buffers) {
+    if (view.tracked() && view.size() != 0) {
+      Block& block = *Access::BlockOf(view);
+      block.pool->AddUser(block, stream);
+    }
+  }
+  return stream.device().WhileCurrent([&] { return launch(stream.native()); });
+}
+
+}  // namespace
+
+absl::Status Submit(StreamState& stream, const char* name, absl::Span<const BufferView> buffers,
+                    Reach reach, absl::FunctionRef<absl::Status(void*)> launch,
+                    SourceLocation where) {
+  DeviceState& device = stream.device();
+  REPRISE_RETURN_IF_ERROR(device.Usable());
+  absl::Status status;
+  if (const auto capture = stream.capture()) {
+    status = CheckViews(device, buffers, reach, capture.get());
+    if (status.ok()) {
+      REPRISE_RETURN_IF_ERROR(capture->AddWork(stream, buffers));
+      status = device.WhileCurrent([&] { return launch(stream.native()); });
+    }
+    return status.ok() ? status : capture->Fail(Annotate(status, Describe(name, where)));
+  }
+  REPRISE_RETURN_IF_ERROR(CaptureBodyScope::CheckOutside(name, where));
+  status = SubmitEagerly(stream, buffers, reach, launch);
+  return status.ok() ? status : Annotate(status, Describe(name, where));
+}
+
+}  // namespace internal
+
+absl::Status Enqueue(StreamView stream, const char* name, absl::Span<const BufferView> buffers,
+                     absl::FunctionRef<absl::Status(void*)> launch, SourceLocation where) {
+  return internal::Submit(internal::Access::State(stream), name, buffers,
+                          internal::Reach::kEnabledPeers, launch, where);
+}
+
+absl::Status Use(StreamView stream, BufferView buffer, SourceLocation where) {
+  return Enqueue(
+      stream, "Use", {buffer}, [](void*) { return absl::OkStatus(); }, where);
+}
+
+absl::Status ToStatus(Device device, const backend::Result& result) {
+  return internal::Access::State(device).Check(result);
+}
+
+}  // namespace reprise

@@ -1,0 +1,209 @@
+#include "reprise/graph_cache.h"
+
+#include <cstring>
+#include <list>
+#include <optional>
+
+#include "absl/container/flat_hash_map.h"
+#include "runtime/access.h"
+#include "runtime/log.h"
+
+namespace reprise {
+
+void GraphKey::Add(double value) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof(bits));
+  words_.push_back(bits);
+}
+
+void GraphKey::Add(const BufferView& view) {
+  Add(reinterpret_cast<uintptr_t>(internal::Access::BlockOf(view)));
+  Add(internal::Access::GenerationOf(view));
+  Add(reinterpret_cast<uintptr_t>(view.data()));
+  Add(view.size());
+}
+
+void GraphKey::Add(const TensorView& view) {
+  Add(view.memory());
+  Add(view.dtype());
+  Add(view.rank());
+  for (const int64_t dim : view.shape()) Add(dim);
+  for (const int64_t stride : view.strides()) Add(stride);
+}
+
+class GraphCache::Impl {
+ public:
+  explicit Impl(const GraphCacheOptions& options) : options_(options) {}
+
+  absl::Status Run(StreamView stream, const GraphKey& key, Graph::Body body, SourceLocation where) {
+    REPRISE_ASSIGN_OR_RETURN(const CaptureInfo capture, stream.GetCaptureInfo());
+    if (capture.status != CaptureStatus::kNone) return body();
+    if (options_.mode == GraphMode::kOff) return RunEagerly(body);
+    if (!device_.has_value()) device_ = stream.device();
+    if (stream.device() != *device_) {
+      return Error(Code::kWrongDevice, internal::Describe("GraphCache::Run", where),
+                   ": the cache serves ", device_->name(), " and the stream is on ",
+                   stream.device().name());
+    }
+
+    const auto found = index_.find(key);
+    if (found == index_.end()) {
+      REPRISE_RETURN_IF_ERROR(RunEagerly(body));
+      Remember({key});
+      return absl::OkStatus();
+    }
+    const Entries::iterator entry = found->second;
+    if (entry->graph.has_value()) {
+      graphs_.splice(graphs_.begin(), graphs_, entry);
+      absl::Status status = Replay(*entry, stream, where);
+      if (status.ok() || CodeOf(status) != Code::kStaleGraph) return status;
+    } else if (entry->stays_eager) {
+      seen_.splice(seen_.begin(), seen_, entry);
+      return RunEagerly(body);
+    }
+    // Out of the cache while the body runs, since a nested Run may change the lists.
+    return CaptureAndRun(Take(entry), stream, body, where);
+  }
+
+  void Clear() {
+    index_.clear();
+    graphs_.clear();
+    seen_.clear();
+    owned_bytes_ = 0;
+    arena_.reset();
+  }
+
+  GraphCacheStats stats() const {
+    GraphCacheStats stats = stats_;
+    stats.graphs = graphs_.size();
+    stats.bytes = bytes();
+    return stats;
+  }
+
+ private:
+  struct Entry {
+    GraphKey key;
+    std::optional<Graph> graph = std::nullopt;
+    size_t owned_bytes = 0;
+    bool stays_eager = false;
+  };
+  using Entries = std::list<Entry>;  // The most recently used first.
+
+  // Keys without a graph are remembered apart, so that one-off shapes never push graphs out.
+  static constexpr size_t kMaxSeenKeys = 4096;
+
+  size_t arena_bytes() const { return arena_.has_value() ? arena_->capacity() : 0; }
+  size_t bytes() const { return arena_bytes() + owned_bytes_; }
+
+  absl::Status RunEagerly(Graph::Body body) {
+    ++stats_.eager_runs;
+    return body();
+  }
+
+  absl::Status Replay(const Entry& entry, StreamView stream, SourceLocation where) {
+    absl::Status status = entry.graph->Launch(stream, where);
+    if (status.ok()) ++stats_.replays;
+    return status;
+  }
+
+  absl::Status CaptureAndRun(Entry entry, StreamView stream, Graph::Body body,
+                             SourceLocation where) {
+    absl::Status status = CaptureInto(entry, stream, body, where);
+    if (status.ok()) {
+      status = Replay(entry, stream, where);
+      Remember(std::move(entry));
+      return status;
+    }
+    if (options_.mode == GraphMode::kOn) {
+      Remember({entry.key});
+      return status;
+    }
+    // If the body fails eagerly too, the fault is its own and says nothing about capturing it.
+    REPRISE_RETURN_IF_ERROR(RunEagerly(body));
+    stats_.eager_reason = std::string(status.message());
+    internal::Log(internal::LogLevel::kWarning, "staying eager: ", stats_.eager_reason);
+    Remember({entry.key, std::nullopt, 0, /*stays_eager=*/true});
+    return absl::OkStatus();
+  }
+
+  absl::Status CaptureInto(Entry& entry, StreamView stream, Graph::Body body,
+                           SourceLocation where) {
+    if (!arena_.has_value()) {
+      REPRISE_ASSIGN_OR_RETURN(arena_, Arena::Create(*device_));
+    }
+    REPRISE_RETURN_IF_ERROR(CaptureOnce(entry, stream, body, where));
+    // Only a capture tells how much of the arena the body needs.
+    if (const size_t needed = entry.graph->info().arena_bytes; needed > arena_bytes()) {
+      REPRISE_RETURN_IF_ERROR(CheckBudget(needed));
+      entry.graph.reset();
+      REPRISE_RETURN_IF_ERROR(arena_->Reserve(needed, where));
+      REPRISE_RETURN_IF_ERROR(CaptureOnce(entry, stream, body, where));
+    }
+    entry.owned_bytes = entry.graph->info().owned_bytes;
+    REPRISE_RETURN_IF_ERROR(CheckBudget(arena_bytes() + entry.owned_bytes));
+    ++stats_.captures;
+    return absl::OkStatus();
+  }
+
+  absl::Status CaptureOnce(Entry& entry, StreamView stream, Graph::Body body,
+                           SourceLocation where) {
+    if (entry.graph.has_value()) return entry.graph->Update(stream, body, where);
+    REPRISE_ASSIGN_OR_RETURN(entry.graph, Graph::Capture(stream, body, {&*arena_}, where));
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckBudget(size_t needed) const {
+    if (needed <= options_.max_bytes && options_.max_graphs > 0) return absl::OkStatus();
+    return Error(Code::kOutOfMemory, "a graph that needs ", needed,
+                 " bytes does not fit a cache of ", options_.max_graphs, " graphs and ",
+                 options_.max_bytes, " bytes; raise max_graphs or max_bytes");
+  }
+
+  Entry Take(Entries::iterator entry) {
+    Entries& list = entry->graph.has_value() ? graphs_ : seen_;
+    index_.erase(entry->key);
+    owned_bytes_ -= entry->owned_bytes;
+    Entry taken = std::move(*entry);
+    list.erase(entry);
+    return taken;
+  }
+
+  void Remember(Entry entry) {
+    if (const auto nested = index_.find(entry.key); nested != index_.end()) Take(nested->second);
+    Entries& list = entry.graph.has_value() ? graphs_ : seen_;
+    owned_bytes_ += entry.owned_bytes;
+    list.push_front(std::move(entry));
+    index_.emplace(list.front().key, list.begin());
+    if (seen_.size() > kMaxSeenKeys) Take(std::prev(seen_.end()));
+    while (!graphs_.empty() &&
+           (graphs_.size() > options_.max_graphs || bytes() > options_.max_bytes)) {
+      Take(std::prev(graphs_.end()));
+      ++stats_.evictions;
+    }
+  }
+
+  const GraphCacheOptions options_;
+  std::optional<Device> device_;
+  std::optional<Arena> arena_;
+  Entries graphs_;
+  Entries seen_;
+  absl::flat_hash_map<GraphKey, Entries::iterator> index_;
+  size_t owned_bytes_ = 0;
+  GraphCacheStats stats_;
+};
+
+GraphCache::GraphCache(const GraphCacheOptions& options) : impl_(std::make_unique<Impl>(options)) {}
+GraphCache::GraphCache(GraphCache&& other) noexcept = default;
+GraphCache& GraphCache::operator=(GraphCache&& other) noexcept = default;
+GraphCache::~GraphCache() = default;
+
+absl::Status GraphCache::Run(StreamView stream, const GraphKey& key, Graph::Body body,
+                             SourceLocation where) {
+  return impl_->Run(stream, key, body, where);
+}
+
+void GraphCache::Clear() { impl_->Clear(); }
+
+GraphCacheStats GraphCache::stats() const { return impl_->stats(); }
+
+}  // namespace reprise

@@ -1,0 +1,161 @@
+#include "runtime/graph_state.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/access.h"
+#include "runtime/capture_state.h"
+#include "runtime/device_state.h"
+#include "runtime/stream_state.h"
+
+namespace reprise::internal {
+
+std::mutex& GraphTrackingMutex() {
+  static auto* const mutex = new std::mutex;
+  return *mutex;
+}
+
+NativeGraph::~NativeGraph() {
+  if (executable != nullptr) device.Destroy(&backend::Driver::DestroyExecutable, executable);
+  if (graph != nullptr) device.Destroy(&backend::Driver::DestroyGraph, graph);
+}
+
+GraphState::GraphState(std::shared_ptr<ArenaState> arena)
+    : arena_(std::move(arena)), native_(std::make_shared<NativeGraph>(arena_->device)) {}
+
+GraphState::~GraphState() {
+  if (device().forked()) return;
+  {
+    const std::lock_guard lock(GraphTrackingMutex());
+    for (Block* block : std::exchange(blocks_, {})) {
+      // Read first: once the block is in no graph, its Buffer may free it without the mutex.
+      const bool last_owner = block->owned_by_graphs && block->graphs.size() == 1;
+      Untrack(*block, absl::OkStatus());
+      if (!last_owner) continue;
+      block->owned_by_graphs = false;
+      block->pool->Release(*block);
+    }
+  }
+  std::unique_lock lock(arena_->mutex);
+  std::shared_ptr<StreamState> stream = launched_ == nullptr ? nullptr : arena_->latest_stream;
+  lock.unlock();
+  kept_alive_.push_back(std::move(launched_));
+  kept_alive_.push_back(std::move(native_));
+  device().Retire(std::make_shared<std::vector<std::shared_ptr<void>>>(std::move(kept_alive_)),
+                  std::move(stream));
+}
+
+void GraphState::Track(Block& block) {
+  if (!blocks_.insert(&block).second) return;
+  block.graphs.push_back(this);
+  block.in_graph.store(true, std::memory_order_release);
+}
+
+void GraphState::Untrack(Block& block, const absl::Status& staleness) {
+  {
+    const std::lock_guard lock(arena_->mutex);
+    staleness_.Update(staleness);
+    if (arena_->latest_stream != nullptr) block.pool->AddUser(block, *arena_->latest_stream);
+  }
+  blocks_.erase(&block);
+  block.graphs.erase(std::find(block.graphs.begin(), block.graphs.end(), this));
+  block.in_graph.store(!block.graphs.empty(), std::memory_order_release);
+}
+
+void GraphState::AddSpill(Buffer spill) {
+  Block& block = *Access::BlockOf(spill);
+  Track(block);
+  info_.owned_bytes += block.size;
+  spills_.push_back(std::move(spill));
+}
+
+void GraphState::FinishCapture(size_t arena_bytes) {
+  capturing_ = false;
+  info_.arena_bytes = arena_bytes;
+}
+
+absl::Status GraphState::Instantiate(GraphState* replaced) {
+  REPRISE_RETURN_IF_ERROR(
+      device().Call(&backend::Driver::CountNodes, native_->graph, &info_.nodes));
+  if (replaced != nullptr && device().properties().Supports(Feature::kGraphUpdate) &&
+      device()
+          .Call(&backend::Driver::Update, replaced->launched_->executable, native_->graph)
+          .ok()) {
+    launched_ = replaced->launched_;
+  } else {
+    REPRISE_RETURN_IF_ERROR(
+        device().Call(&backend::Driver::Instantiate, native_->graph, &native_->executable));
+    launched_ = native_;
+  }
+  if (replaced != nullptr) {
+    for (Buffer& buffer : replaced->kept_buffers_) Keep(std::move(buffer));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status GraphState::Launch(StreamState& stream, SourceLocation where) {
+  constexpr const char* kCall = "Graph::Launch";
+  REPRISE_RETURN_IF_ERROR(device().Usable());
+  REPRISE_RETURN_IF_ERROR(stream.CheckNotCapturing(kCall, "call the graph's body instead", where));
+  REPRISE_RETURN_IF_ERROR(CaptureBodyScope::CheckOutside(kCall, where));
+  if (&stream.device() != &device()) {
+    return Error(Code::kWrongDevice, Describe(kCall, where), ": the graph is on ", device().name(),
+                 " and the stream on ", stream.device().name());
+  }
+  const std::lock_guard lock(arena_->mutex);
+  if (!staleness_.ok()) return Annotate(staleness_, Describe(kCall, where));
+  if (arena_->latest_stream.get() != &stream) {
+    if (arena_->latest_stream != nullptr) {
+      REPRISE_ASSIGN_OR_RETURN(const auto fence, arena_->latest_stream->MakeFence());
+      REPRISE_RETURN_IF_ERROR(fence->Hold(stream.native()));
+    }
+    arena_->latest_stream = stream.shared_from_this();
+  }
+  return device().Call(&backend::Driver::Launch, launched_->executable, stream.native());
+}
+
+void GraphState::Keep(Buffer buffer) { kept_buffers_.push_back(std::move(buffer)); }
+
+bool GraphState::stale() const {
+  const std::lock_guard lock(arena_->mutex);
+  return !staleness_.ok();
+}
+
+GraphInfo GraphState::info() const {
+  const std::lock_guard lock(GraphTrackingMutex());
+  GraphInfo info = info_;
+  info.tracked_buffers = static_cast<size_t>(std::count_if(
+      blocks_.begin(), blocks_.end(), [](const Block* block) { return !block->owned_by_graphs; }));
+  info.tracked_buffers -= spills_.size();
+  for (const Buffer& buffer : kept_buffers_) {
+    info.owned_bytes += RoundUp(buffer.size(), kBlockAlignment);
+    info.tracked_buffers -= blocks_.count(Access::BlockOf(buffer));
+  }
+  return info;
+}
+
+void FreeUnderGraphs(const BufferView& view) {
+  const std::lock_guard lock(GraphTrackingMutex());
+  if (Access::WasFreed(view)) return;
+  Block& block = *Access::BlockOf(view);
+  if (CaptureState* capture = block.temporary_of.load(std::memory_order_relaxed)) {
+    capture->FreeTemporary(block);
+    return;
+  }
+  block.Invalidate();
+  const absl::Status staleness =
+      Error(Code::kStaleGraph, "the graph uses the buffer of ", view.size(), " bytes from ",
+            block.site.file, ":", block.site.line,
+            ", which has been freed; capture again, or hand the buffer over with Graph::Keep");
+  for (GraphState* graph : std::vector<GraphState*>(block.graphs)) {
+    if (graph->capturing_) {
+      graph->info_.owned_bytes += block.size;
+    } else {
+      graph->Untrack(block, staleness);
+    }
+  }
+  block.owned_by_graphs = !block.graphs.empty();
+  if (!block.owned_by_graphs) block.pool->Release(block);
+}
+
+}  // namespace reprise::internal

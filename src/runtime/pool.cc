@@ -1,0 +1,70 @@
+#include "reprise/pool.h"
+
+#include <mutex>
+#include <utility>
+
+#include "reprise/enqueue.h"
+#include "runtime/access.h"
+#include "runtime/block_pool.h"
+#include "runtime/device_state.h"
+
+namespace reprise {
+
+PoolStats Pool::stats() const { return pool_->Stats(); }
+void Pool::SetLimit(size_t bytes) const { pool_->SetLimit(bytes); }
+absl::Status Pool::Reserve(size_t bytes) const { return pool_->Reserve(bytes); }
+absl::Status Pool::Trim() const { return pool_->Trim(); }
+
+absl::StatusOr<void*> Pool::Allocate(StreamView stream, size_t bytes, SourceLocation where) const {
+  const Device device = pool_->device().handle();
+  if (stream.device() != device) {
+    return Error(Code::kWrongDevice, internal::Describe("Pool::Allocate", where),
+                 ": the pool is on ", device.name(), " and the stream on ", stream.device().name());
+  }
+  REPRISE_ASSIGN_OR_RETURN(Buffer buffer, pool_->kind() == MemoryKind::kPinned
+                                              ? Buffer::AllocatePinned(device, bytes, where)
+                                              : Buffer::Allocate(stream, bytes, where));
+  void* const data = buffer.data();
+  if (data == nullptr) return data;
+  auto& lent = pool_->lent();
+  const std::lock_guard lock(lent.mutex);
+  // An entry already there is a temporary whose capture ended without it being freed.
+  lent.buffers.insert_or_assign(static_cast<const char*>(data), std::move(buffer));
+  return data;
+}
+
+absl::Status Pool::Free(StreamView stream, void* data, SourceLocation where) const {
+  if (data == nullptr) return absl::OkStatus();
+  REPRISE_RETURN_IF_ERROR(pool_->device().Usable());
+  auto& lent = pool_->lent();
+  std::unique_lock lock(lent.mutex);
+  auto entry = lent.buffers.extract(static_cast<const char*>(data));
+  lock.unlock();
+  if (entry.empty()) {
+    return Error(Code::kInvalidArgument, internal::Describe("Pool::Free", where),
+                 ": the pointer is not from this pool's Allocate, or was already freed");
+  }
+  absl::Status status = Use(stream, entry.mapped(), where);
+  // The stream's work may be using the memory, so after a refusal the caller still owns it.
+  if (CodeOf(status) == Code::kWrongDevice) {
+    lock.lock();
+    lent.buffers.insert(std::move(entry));
+  }
+  return status;
+}
+
+absl::StatusOr<BufferView> Pool::ViewOf(const void* data, size_t size) const {
+  REPRISE_RETURN_IF_ERROR(pool_->device().Usable());
+  const auto* address = static_cast<const char*>(data);
+  auto& lent = pool_->lent();
+  const std::lock_guard lock(lent.mutex);
+  if (auto entry = lent.buffers.upper_bound(address); entry != lent.buffers.begin()) {
+    --entry;
+    const BufferView view = entry->second.Slice(static_cast<size_t>(address - entry->first), size);
+    if (view.valid()) return view;
+  }
+  return Error(Code::kInvalidArgument,
+               "Pool::ViewOf: the range is not inside a live block from this pool's Allocate");
+}
+
+}  // namespace reprise

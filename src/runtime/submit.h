@@ -1,0 +1,25 @@
+// Enqueue, with the choices that only the runtime's own calls need.
+#ifndef REPRISE_RUNTIME_SUBMIT_H_
+#define REPRISE_RUNTIME_SUBMIT_H_
+
+#include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
+#include "reprise/buffer.h"
+#include "reprise/status.h"
+#include "runtime/stream_state.h"
+
+namespace reprise::internal {
+
+// Which devices' memory a piece of eager work can use. In a capture, only the stream's own.
+enum class Reach {
+  kEnabledPeers,  // A kernel.
+  kWholeBackend,  // A copy.
+};
+
+absl::Status Submit(StreamState& stream, const char* name, absl::Span<const BufferView> buffers,
+                    Reach reach, absl::FunctionRef<absl::Status(void*)> launch,
+                    SourceLocation where);
+
+}  // namespace reprise::internal
+
+#endif  // REPRISE_RUNTIME_SUBMIT_H_
