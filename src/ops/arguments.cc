@@ -1,0 +1,104 @@
+#include "ops/arguments.h"
+
+#include <cmath>
+#include <string>
+
+#include "absl/strings/str_join.h"
+#include "runtime/overlap.h"
+
+namespace reprise::ops {
+namespace {
+
+// The first axis gives the runs, and the rest of the view their width.
+internal::Runs RunsOf(const TensorView& view) {
+  const size_t bytes = view.memory().size();
+  if (view.dim(0) <= 1) return {view.data(), bytes, 1, bytes};
+  const auto rows = static_cast<size_t>(view.dim(0));
+  const size_t pitch = static_cast<size_t>(view.stride(0)) * SizeOf(view.dtype());
+  return {view.data(), bytes - (rows - 1) * pitch, rows, pitch};
+}
+
+// Whether some axis steps past all the others, and so on down: then no two elements coincide.
+bool HasDistinctElements(const TensorView& view) {
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.dim(axis) <= 1) continue;
+    int64_t inner_reach = 0;
+    for (int other = 0; other < view.rank(); ++other) {
+      if (other != axis && view.stride(other) <= view.stride(axis)) {
+        inner_reach += (view.dim(other) - 1) * view.stride(other);
+      }
+    }
+    if (view.stride(axis) <= inner_reach) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+absl::Status CheckFloat(const char* name, const TensorView& view) {
+  if (view.present() && IsFloat(view.dtype())) return absl::OkStatus();
+  return Invalid(name, " is ", view.ToString(), ", but must be f32, f16 or bf16");
+}
+
+absl::Status CheckTensor(const char* name, const TensorView& view, DType dtype, Dims shape) {
+  const int rank = static_cast<int>(shape.size());
+  bool matches = view.rank() == rank && view.dtype() == dtype &&
+                 (view.stride(rank - 1) == 1 || view.dim(rank - 1) <= 1);
+  for (int axis = 0; matches && axis < rank; ++axis) {
+    matches = shape[axis] == kAny || shape[axis] == view.dim(axis);
+  }
+  if (matches) return absl::OkStatus();
+  const std::string dims = absl::StrJoin(shape, ", ", [](std::string* out, int64_t dim) {
+    out->append(dim == kAny ? "any" : std::to_string(dim));
+  });
+  return Invalid(name, " is ", view.ToString(), ", but must be ", DTypeName(dtype), "[", dims,
+                 "] with its last axis contiguous");
+}
+
+absl::Status CheckOutput(const char* name, const TensorView& output,
+                         std::initializer_list<const TensorView*> inputs) {
+  if (output.memory().read_only()) return Invalid(name, " is read-only");
+  if (output.memory().size() == 0) return absl::OkStatus();
+  if (!HasDistinctElements(output)) {
+    return Invalid(name, " is ", output.ToString(), ", whose elements overlap");
+  }
+  for (const TensorView* input : inputs) {
+    if (input->memory().size() != 0 && Overlap(RunsOf(output), RunsOf(*input))) {
+      return Invalid(name, " overlaps another argument, ", input->ToString());
+    }
+  }
+  return absl::OkStatus();
+}
+
+bool SameElements(const TensorView& a, const TensorView& b) {
+  return a.data() == b.data() && a.dtype() == b.dtype() && a.shape() == b.shape() &&
+         (a.dim(0) <= 1 || a.strides() == b.strides());
+}
+
+const TensorView& ViewOf(const Weight* weight) {
+  static const TensorView kAbsent;
+  return weight == nullptr ? kAbsent : weight->view();
+}
+
+absl::Status CheckOptional(const char* name, const Weight* weight, DType dtype, Dims shape) {
+  if (!ViewOf(weight).present()) return absl::OkStatus();
+  return CheckTensor(name, weight->view(), dtype, shape);
+}
+
+absl::StatusOr<backend::NormSpec> CheckNorm(const NormArgs& norm, const TensorView& x) {
+  const TensorView& weight = ViewOf(norm.weight);
+  const TensorView& bias = ViewOf(norm.bias);
+  if (norm.kind == NormKind::kNone) {
+    if (weight.present() || bias.present()) return Invalid("the norm has weights but no kind");
+    return backend::NormSpec{};
+  }
+  REPRISE_RETURN_IF_ERROR(CheckTensor("the norm's weight", weight, x.dtype(), {x.dim(1)}));
+  REPRISE_RETURN_IF_ERROR(CheckOptional("the norm's bias", norm.bias, x.dtype(), {x.dim(1)}));
+  if (norm.kind == NormKind::kRms && bias.present()) return Invalid("an RMS norm takes no bias");
+  if (!std::isfinite(norm.epsilon) || norm.epsilon < 0) {
+    return Invalid("the norm's epsilon is ", norm.epsilon, ", but must be finite and not negative");
+  }
+  return backend::NormSpec{norm.kind, norm.epsilon, weight.data(), bias.data()};
+}
+
+}  // namespace reprise::ops

@@ -1,0 +1,90 @@
+#include "reprise/ops/linear.h"
+
+#include "ops/arguments.h"
+#include "ops/launcher.h"
+
+namespace reprise::ops {
+namespace {
+
+absl::StatusOr<backend::LinearParams> CheckLinear(const TensorView& y, const TensorView& x,
+                                                  const TensorView& weight,
+                                                  const LinearOptions& options) {
+  const DType dtype = x.dtype();
+  REPRISE_RETURN_IF_ERROR(CheckFloat("x", x));
+  REPRISE_RETURN_IF_ERROR(CheckTensor("x", x, dtype, {kAny, kAny}));
+  REPRISE_RETURN_IF_ERROR(CheckTensor("the weight", weight, dtype, {kAny, x.dim(1)}));
+  const int64_t rows = x.dim(0);
+  const int64_t outputs = weight.dim(0);
+  if (x.dim(1) == 0) return Invalid("x has no columns");
+  if (rows > 1 && x.stride(0) < x.dim(1))
+    return Invalid("x is ", x.ToString(), ", whose rows overlap");
+  if (options.gated && outputs % 2 != 0) {
+    return Invalid("a gated weight needs an even number of rows, but is ", weight.ToString());
+  }
+  REPRISE_RETURN_IF_ERROR(CheckTensor("y", y, y.dtype() == DType::kF32 ? DType::kF32 : dtype,
+                                      {rows, options.gated ? outputs / 2 : outputs}));
+  REPRISE_RETURN_IF_ERROR(CheckOptional("the bias", options.bias, dtype, {outputs}));
+  const TensorView& residual = options.residual;
+  if (residual.present()) {
+    REPRISE_RETURN_IF_ERROR(CheckTensor("the residual", residual, dtype, y.shape()));
+  }
+  REPRISE_RETURN_IF_ERROR(SameElements(y, residual) ? CheckOutput("y", y, {&x})
+                                                    : CheckOutput("y", y, {&x, &residual}));
+  REPRISE_ASSIGN_OR_RETURN(const backend::NormSpec norm, CheckNorm(options.norm, x));
+  return backend::LinearParams{
+      {dtype, y.dtype(), rows, x.dim(1), outputs, RowsOf(x), weight.data(), RowsOf(y)},
+      norm,
+      {options.activation, options.gated, ViewOf(options.bias).data(), RowsOf(residual)}};
+}
+
+// Linear from its parts, for any back end and shape that has no fused kernel.
+absl::Status ComposeLinear(const Launcher& launcher, const backend::LinearParams& params) {
+  backend::MatmulParams matmul = params.matmul;
+  const auto rows = static_cast<size_t>(matmul.rows);
+  Buffer normalised;
+  if (params.norm.kind != NormKind::kNone) {
+    REPRISE_ASSIGN_OR_RETURN(
+        normalised,
+        launcher.Scratch(rows * static_cast<size_t>(matmul.inputs) * SizeOf(matmul.dtype)));
+    matmul.x = {normalised.data(), matmul.inputs};
+    REPRISE_RETURN_IF_ERROR(launcher.Launch(
+        &backend::KernelTable::norm, backend::NormParams{matmul.dtype, matmul.rows, matmul.inputs,
+                                                         params.matmul.x, matmul.x, params.norm}));
+  }
+  const backend::EpilogueSpec& epilogue = params.epilogue;
+  if (epilogue.activation == Activation::kNone && !epilogue.gated && epilogue.bias == nullptr &&
+      epilogue.residual.data == nullptr) {
+    return launcher.Launch(&backend::KernelTable::matmul, matmul);
+  }
+  REPRISE_ASSIGN_OR_RETURN(
+      const Buffer sums,
+      launcher.Scratch(rows * static_cast<size_t>(matmul.outputs) * sizeof(float)));
+  matmul.y_dtype = DType::kF32;
+  matmul.y = {sums.data(), matmul.outputs};
+  REPRISE_RETURN_IF_ERROR(launcher.Launch(&backend::KernelTable::matmul, matmul));
+  return launcher.Launch(
+      &backend::KernelTable::epilogue,
+      backend::EpilogueParams{matmul.dtype, params.matmul.y_dtype, matmul.rows,
+                              epilogue.gated ? matmul.outputs / 2 : matmul.outputs,
+                              static_cast<const float*>(sums.data()), params.matmul.y, epilogue});
+}
+
+}  // namespace
+
+absl::Status Linear(StreamView stream, const TensorView& y, const TensorView& x,
+                    const Weight& weight, const LinearOptions& options, SourceLocation where) {
+  const auto run = [&](const Launcher& launcher) -> absl::Status {
+    REPRISE_ASSIGN_OR_RETURN(const backend::LinearParams params,
+                             CheckLinear(y, x, weight.view(), options));
+    if (y.elements() == 0) return absl::OkStatus();
+    const auto* fused = launcher.Find(&backend::KernelTable::linear, params);
+    return fused != nullptr ? launcher.Launch(*fused, params) : ComposeLinear(launcher, params);
+  };
+  return RunOperator(stream, "Linear",
+                     {y.memory(), x.memory(), weight.view().memory(), options.residual.memory(),
+                      ViewOf(options.bias).memory(), ViewOf(options.norm.weight).memory(),
+                      ViewOf(options.norm.bias).memory()},
+                     where, run);
+}
+
+}  // namespace reprise::ops
