@@ -1,0 +1,148 @@
+// Kernels that only move, make or read elements: Embed, Convert, FillNormal and Checksum.
+#if defined(REPRISE_CPU_KERNELS_ELEMENTWISE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef REPRISE_CPU_KERNELS_ELEMENTWISE_INL_H_
+#undef REPRISE_CPU_KERNELS_ELEMENTWISE_INL_H_
+#else
+#define REPRISE_CPU_KERNELS_ELEMENTWISE_INL_H_
+#endif
+
+#include <utility>
+
+#include "cpu/kernels/tiles-inl.h"
+#include "reprise/backend/kernel_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace reprise::cpu::HWY_NAMESPACE {
+
+inline void RunEmbed(const backend::EmbedParams& p, void* /*scratch*/, Team& team) {
+  ForEach(team, p.rows, p.width, [&](int64_t row) HWY_ATTR {
+    char* const out = RowAt(p.dtype, p.out, row);
+    const bool learned = p.position_table != nullptr;
+    const int64_t token = p.tokens[row];
+    const int64_t position = learned ? p.positions[row] : 0;
+    if (token < 0 || position < 0) return FillRun(0, p.dtype, out, p.width);
+    if (token >= p.vocabulary || (learned && position >= p.position_count)) {
+      return FillRun(kNan, p.dtype, out, p.width);
+    }
+    const char* const entry = ElementAt(p.dtype, p.table, token * p.width);
+    const char* const offset = ElementAt(p.dtype, p.position_table, position * p.width);
+    for (int64_t i = 0; i < p.width; i += kLanes) {
+      Floats value = LoadAt(p.dtype, entry, i, p.width);
+      if (learned) value = value + LoadAt(p.dtype, offset, i, p.width);
+      StoreAt(value, p.dtype, out, i, p.width);
+    }
+  });
+}
+
+template <size_t kBytes>
+void MoveElements(const char* src, int64_t src_stride, char* dst, int64_t dst_stride,
+                  int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    std::memcpy(dst + i * dst_stride * kBytes, src + i * src_stride * kBytes, kBytes);
+  }
+}
+
+// A strided conversion goes in squares of this side, whose cache lines are then used in full.
+constexpr int64_t kConvertSide = 64;
+
+// Converts part of a row: at most kConvertSide elements, unless both sides are contiguous.
+inline void ConvertPart(const backend::ConvertParams& p, int64_t row, int64_t column,
+                        int64_t count) {
+  const auto at = [&](const backend::StridedMatrix& matrix) HWY_ATTR {
+    return ElementAt(matrix.dtype, matrix.data,
+                     row * matrix.row_stride + column * matrix.column_stride);
+  };
+  const auto mover = [](DType dtype) HWY_ATTR {
+    return SizeOf(dtype) == 2 ? MoveElements<2> : MoveElements<4>;
+  };
+  HWY_ALIGN char gathered[kConvertSide * sizeof(float)];
+  HWY_ALIGN char converted[kConvertSide * sizeof(float)];
+  const bool gather = p.src.column_stride != 1;
+  const bool scatter = p.dst.column_stride != 1;
+  if (gather) mover(p.src.dtype)(at(p.src), p.src.column_stride, gathered, 1, count);
+  ConvertRun(p.src.dtype, gather ? gathered : at(p.src), p.dst.dtype,
+             scatter ? converted : at(p.dst), count);
+  if (scatter) mover(p.dst.dtype)(converted, 1, at(p.dst), p.dst.column_stride, count);
+}
+
+inline void RunConvert(const backend::ConvertParams& params, void* /*scratch*/, Team& team) {
+  backend::ConvertParams p = params;
+  if (p.rows > 1 && (p.columns == 1 || p.dst.row_stride < p.dst.column_stride)) {
+    std::swap(p.rows, p.columns);
+    std::swap(p.src.row_stride, p.src.column_stride);
+    std::swap(p.dst.row_stride, p.dst.column_stride);
+  }
+  const bool contiguous = p.src.column_stride == 1 && p.dst.column_stride == 1;
+  const int64_t height = std::min(p.rows, contiguous ? 1 : kConvertSide);
+  const int64_t width = std::min(p.columns, contiguous ? 16384 : kConvertSide);
+  const int64_t across = CeilDiv(p.columns, width);
+  ForEach(team, CeilDiv(p.rows, height) * across, height * width, [&](int64_t task) HWY_ATTR {
+    const int64_t top = task / across * height;
+    const int64_t column = task % across * width;
+    for (int64_t row = top; row < std::min(p.rows, top + height); ++row) {
+      ConvertPart(p, row, column, std::min(width, p.columns - column));
+    }
+  });
+}
+
+// backend::StandardNormal with vector logarithms and cosines, since whole models are made with it.
+inline void RunFillNormal(const backend::FillNormalParams& p, void* /*scratch*/, Team& team) {
+  constexpr int64_t kRun = 256;
+  const uint64_t key = backend::RandomBits(p.seed, 0);
+  ForEach(team, CeilDiv(p.count, kRun), kRun, [&](int64_t task) HWY_ATTR {
+    HWY_ALIGN float radii[kRun];
+    HWY_ALIGN float turns[kRun];
+    for (int64_t i = 0; i < kRun; ++i) {
+      const uint64_t bits = backend::RandomBits(key, task * kRun + i);
+      radii[i] = static_cast<float>(static_cast<uint32_t>(bits >> 32));
+      turns[i] = static_cast<float>(static_cast<uint32_t>(bits));
+    }
+    const auto unit = [](const float* bits) HWY_ATTR {
+      return hn::Min((hn::Load(kFloats, bits) + Splat(0.5F)) * Splat(0x1p-32F),
+                     Splat(1.0F - 0x1p-24F));
+    };
+    for (int64_t i = 0; i < std::min(kRun, p.count - task * kRun); i += kLanes) {
+      const Floats normal = hn::Sqrt(Splat(-2.0F) * hn::Log(kFloats, unit(radii + i))) *
+                            hn::Cos(kFloats, Splat(6.2831853072F) * unit(turns + i));
+      StoreAt(hn::MulAdd(normal, Splat(p.deviation), Splat(p.mean)), p.dtype, p.data,
+              task * kRun + i, p.count);
+    }
+  });
+}
+
+inline uint32_t XorOfWords(const uint32_t* words, int64_t count) {
+  // One core reads faster from several places at once than from one.
+  constexpr int64_t kStreams = 4;
+  constexpr int64_t kLineWords = kCacheLine / sizeof(uint32_t);
+  const int64_t length = count / (kStreams * kLineWords) * kLineWords;
+  Words sum = hn::Zero(kWords);
+  for (int64_t line = 0; line < length; line += kLineWords) {
+    for (int64_t stream = 0; stream < kStreams; ++stream) {
+      const uint32_t* const at = words + stream * length + line;
+      Prefetch(at, 2048);
+      for (int64_t i = 0; i < kLineWords; i += kLanes)
+        sum = hn::Xor(sum, hn::LoadU(kWords, at + i));
+    }
+  }
+  HWY_ALIGN uint32_t lanes[kLanes];
+  hn::Store(sum, kWords, lanes);
+  uint32_t result = 0;
+  for (const uint32_t lane : lanes) result ^= lane;
+  for (int64_t i = kStreams * length; i < count; ++i) result ^= words[i];
+  return result;
+}
+
+inline void RunChecksum(const backend::ChecksumParams& p, void* /*scratch*/, Team& team) {
+  constexpr int64_t kTaskWords = 65536;
+  const auto count = static_cast<int64_t>(p.bytes / sizeof(uint32_t));
+  team.Run(CeilDiv(count, kTaskWords), [&](int64_t begin, int64_t end, int) HWY_ATTR {
+    const uint32_t sum = XorOfWords(static_cast<const uint32_t*>(p.data) + begin * kTaskWords,
+                                    std::min(end * kTaskWords, count) - begin * kTaskWords);
+    __atomic_fetch_xor(p.result, sum, __ATOMIC_RELAXED);
+  });
+}
+
+}  // namespace reprise::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // REPRISE_CPU_KERNELS_ELEMENTWISE_INL_H_

@@ -1,0 +1,227 @@
+// Linear: a norm, a matrix product and an epilogue. A few rows stream the weights through dot
+// products; more are transposed into panels and multiplied block by block.
+#if defined(REPRISE_CPU_KERNELS_LINEAR_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef REPRISE_CPU_KERNELS_LINEAR_INL_H_
+#undef REPRISE_CPU_KERNELS_LINEAR_INL_H_
+#else
+#define REPRISE_CPU_KERNELS_LINEAR_INL_H_
+#endif
+
+#include <type_traits>
+
+#include "cpu/kernels/epilogue-inl.h"
+#include "cpu/kernels/norm-inl.h"
+#include "cpu/kernels/tiles-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace reprise::cpu::HWY_NAMESPACE {
+
+constexpr int64_t kMostStreamedRows = kLanes > 4 ? kLanes : 4;
+constexpr int64_t kStreamedColumns = 16;  // Of y, in one task.
+
+// A task of the blocked product makes kBlockRows by kBlockColumns of y, kBlockSteps at a time so
+// that its part of the panels stays in the second-level cache.
+constexpr int64_t kBlockRows = kLanes == 16 ? 128 : 64;
+constexpr int64_t kBlockColumns = 48;
+constexpr int64_t kBlockSteps = 512;
+static_assert(kBlockColumns % kOuterRows == 0 && kBlockColumns % kLanes == 0);
+
+// Room for x in the product's lanes.
+inline size_t MatmulScratch(const backend::MatmulParams& p, const DeviceProperties& /*device*/) {
+  const int64_t rows = p.rows <= kMostStreamedRows ? p.rows : RoundUp(p.rows, kPanelWidth);
+  return rows * RoundUp(p.inputs, kLanes) * sizeof(float);
+}
+
+inline size_t LinearScratch(const backend::LinearParams& p, const DeviceProperties& device) {
+  return MatmulScratch(p.matmul, device);
+}
+
+template <class Product>
+class LinearRun {
+ public:
+  LinearRun(const backend::LinearParams& p, void* scratch)
+      : p_(p.matmul),
+        norm_(p.norm),
+        halves_(p.epilogue.gated ? 2 : 1),
+        output_{p_.dtype, p_.y_dtype, p_.rows, p_.outputs / halves_, nullptr, p_.y, p.epilogue},
+        row_bytes_(p_.inputs * static_cast<int64_t>(SizeOf(p_.dtype))),
+        steps_(CeilDiv(p_.inputs, Product::kPerLane)),
+        padded_steps_(RoundUp(steps_, kLanes)),
+        x_(static_cast<float*>(scratch)) {}
+
+  void Run(Team& team) const {
+    if (p_.rows <= kMostStreamedRows) {
+      ForEach(team, p_.rows, p_.inputs, [&](int64_t row) HWY_ATTR { PrepareRow(row); });
+      ForEach(team, CeilDiv(output_.width, kStreamedColumns), kStreamedColumns * p_.inputs,
+              [&](int64_t task) HWY_ATTR { Stream(task * kStreamedColumns); });
+      return;
+    }
+    ForEach(team, CeilDiv(p_.rows, kLanes), kLanes * p_.inputs,
+            [&](int64_t task) HWY_ATTR { PackRows(task * kLanes); });
+    const int64_t across = CeilDiv(output_.width, kBlockColumns);
+    ForEach(team, CeilDiv(p_.rows, kBlockRows) * across, kBlockRows * p_.inputs,
+            [&](int64_t task) HWY_ATTR {
+              MultiplyBlock(task / across * kBlockRows, task % across * kBlockColumns);
+            });
+  }
+
+ private:
+  static constexpr bool kPaired = Product::kPerLane == 2;
+  // Whether a broadcast can take the weights as they are.
+  static constexpr bool kNative = kPaired || Product::kDType == DType::kF32;
+
+  NormedRow InputRow(int64_t row) const {
+    return NormedRow(p_.dtype, RowAt(p_.dtype, p_.x, row), p_.inputs, norm_);
+  }
+
+  // The vector of lanes at `step`. A norm's result is rounded, as the Norm operator's would be.
+  static HWY_INLINE Floats InputLanes(const NormedRow& row, int64_t step) {
+#if HWY_TARGET == HWY_AVX3
+    if constexpr (kPaired) {
+      const Words low = ToBf16Bits(row.At(2 * step));
+      const Words high = ToBf16Bits(row.At(2 * step + kLanes));
+      return hn::BitCast(kFloats, hn::Or(hn::ConcatEven(kWords, high, low),
+                                         hn::ShiftLeft<16>(hn::ConcatOdd(kWords, high, low))));
+    }
+#endif
+    return RoundTo(Product::kDType, row.At(step));
+  }
+
+  void PrepareRow(int64_t row) const {
+    const NormedRow x = InputRow(row);
+    for (int64_t step = 0; step < steps_; step += kLanes) {
+      hn::Store(InputLanes(x, step), kFloats, x_ + row * padded_steps_ + step);
+    }
+  }
+
+  void Stream(int64_t column) const {
+    const int64_t count = std::min(kStreamedColumns, output_.width - column);
+    HWY_ALIGN float sums[2][kMostStreamedRows][kStreamedColumns];
+    for (int64_t half = 0; half < halves_; ++half) {
+      for (int64_t c = 0; c < count; c += kDotRows) {
+        DotTile tile{{},
+                     p_.inputs,
+                     kDotRows * row_bytes_,
+                     x_,
+                     padded_steps_,
+                     &sums[half][0][c],
+                     kStreamedColumns};
+        PointAtRows(p_.weight, row_bytes_, half * output_.width + column + c, p_.outputs,
+                    tile.rows);
+        MultiplyDotsOf<Product>(tile, p_.rows);
+      }
+    }
+    for (int64_t row = 0; row < p_.rows; ++row) {
+      FinishColumns(output_, row, column, count, sums[0][row], sums[1][row]);
+    }
+  }
+
+  // Panels are [steps, kPanelWidth], with a row of x in each column.
+  float* PanelAt(int64_t row, int64_t step) const {
+    return x_ + (row / kPanelWidth * padded_steps_ + step) * kPanelWidth + row % kPanelWidth;
+  }
+
+  void PackRows(int64_t first) const {
+    const int64_t count = std::min(kLanes, p_.rows - first);
+    NormedRow rows[kLanes];
+    for (int64_t r = 0; r < count; ++r) rows[r] = InputRow(first + r);
+    HWY_ALIGN float square[kLanes * kLanes] = {};
+    for (int64_t step = 0; step < steps_; step += kLanes) {
+      for (int64_t r = 0; r < count; ++r) {
+        hn::Store(InputLanes(rows[r], step), kFloats, square + r * kLanes);
+      }
+      TransposeSquare(square, kLanes, PanelAt(first, step), kPanelWidth);
+    }
+  }
+
+  // Adds up to kBlockSteps from `step` to the sums of kOuterRows weight rows.
+  void AddSteps(int64_t row, int64_t rows, int64_t weight_row, int64_t step, float* sums) const {
+    constexpr int64_t kStepBytes = Product::kPerLane * SizeOf(Product::kDType);
+    OuterTile tile{{},
+                   sizeof(float),
+                   kOuterRows * row_bytes_,
+                   std::min(kBlockSteps, steps_ - step),
+                   nullptr,
+                   kPanelWidth,
+                   nullptr,
+                   kBlockRows,
+                   step > 0};
+    PointAtRows(static_cast<const char*>(p_.weight) + step * kStepBytes, row_bytes_, weight_row,
+                p_.outputs, tile.rows);
+    HWY_ALIGN float widened[kOuterRows][kNative ? 1 : kBlockSteps + kLanes];
+    if constexpr (!kNative) {
+      for (int r = 0; r < kOuterRows; ++r) {
+        for (int64_t at = 0; at < tile.steps * kStepBytes; at += kCacheLine) {
+          Prefetch(tile.rows[r] + at, tile.ahead);
+        }
+        Widen(Product::kDType, tile.rows[r], tile.steps, widened[r]);
+        tile.rows[r] = reinterpret_cast<const char*>(widened[r]);
+      }
+      tile.ahead = 0;
+    }
+    for (int64_t r = 0; r < rows; r += kPanelWidth) {
+      tile.panel = PanelAt(row + r, step);
+      tile.sums = sums + r;
+      MultiplyOuterOf<std::conditional_t<kPaired, Product, F32Product>>(
+          tile, std::min(kPanelWidth, rows - r));
+    }
+  }
+
+  void MultiplyBlock(int64_t row, int64_t column) const {
+    const int64_t rows = std::min(kBlockRows, p_.rows - row);
+    const int64_t columns = std::min(kBlockColumns, output_.width - column);
+    HWY_ALIGN float sums[2][kBlockColumns][kBlockRows];
+    for (int64_t step = 0; step < steps_; step += kBlockSteps) {
+      for (int64_t half = 0; half < halves_; ++half) {
+        for (int64_t c = 0; c < RoundUp(columns, kLanes); c += kOuterRows) {
+          AddSteps(row, rows, half * output_.width + column + c, step, sums[half][c]);
+        }
+      }
+    }
+    HWY_ALIGN float by_row[2][kLanes][kBlockColumns];
+    for (int64_t r = 0; r < rows; r += kLanes) {
+      for (int64_t half = 0; half < halves_; ++half) {
+        for (int64_t c = 0; c < columns; c += kLanes) {
+          TransposeSquare(&sums[half][c][r], kBlockRows, &by_row[half][0][c], kBlockColumns);
+        }
+      }
+      for (int64_t i = 0; i < std::min(kLanes, rows - r); ++i) {
+        FinishColumns(output_, row + r + i, column, columns, by_row[0][i], by_row[1][i]);
+      }
+    }
+  }
+
+  const backend::MatmulParams p_;
+  const backend::NormSpec norm_;
+  const int64_t halves_;  // Of the weight: the gate's rows, then the values'.
+  const backend::EpilogueParams output_;
+  const int64_t row_bytes_;
+  const int64_t steps_;  // Lanes in a row.
+  const int64_t padded_steps_;
+  float* const x_;
+};
+
+// kBf16Pairs promises that the processor has AVX512-BF16.
+template <bool kBf16Pairs>
+void RunLinear(const backend::LinearParams& p, void* scratch, Team& team) {
+  const DType dtype = p.matmul.dtype;
+#if HWY_TARGET == HWY_AVX3
+  // An odd row's last pair would reach into the next row.
+  if (kBf16Pairs && dtype == DType::kBf16 && p.matmul.inputs % 2 == 0) {
+    return LinearRun<PairedProduct>(p, scratch).Run(team);
+  }
+#endif
+  if (dtype == DType::kBf16) return LinearRun<WidenedProduct<DType::kBf16>>(p, scratch).Run(team);
+  if (dtype == DType::kF16) return LinearRun<WidenedProduct<DType::kF16>>(p, scratch).Run(team);
+  LinearRun<F32Product>(p, scratch).Run(team);
+}
+
+template <bool kBf16Pairs>
+void RunMatmul(const backend::MatmulParams& p, void* scratch, Team& team) {
+  RunLinear<kBf16Pairs>({p, {}, {}}, scratch, team);
+}
+
+}  // namespace reprise::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // REPRISE_CPU_KERNELS_LINEAR_INL_H_

@@ -1,0 +1,204 @@
+// Vectors of f32, and their loads and stores in each dtype. Like every -inl.h file here, it is
+// compiled once for each instruction set.
+#if defined(REPRISE_CPU_KERNELS_VECTOR_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef REPRISE_CPU_KERNELS_VECTOR_INL_H_
+#undef REPRISE_CPU_KERNELS_VECTOR_INL_H_
+#else
+#define REPRISE_CPU_KERNELS_VECTOR_INL_H_
+#endif
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+
+#include "cpu/team.h"
+#include "hwy/contrib/math/math-inl.h"
+#include "hwy/highway.h"
+#include "reprise/backend/kernels.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace reprise::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr hn::ScalableTag<float> kFloats;
+constexpr hn::ScalableTag<int32_t> kInts;
+constexpr hn::ScalableTag<uint32_t> kWords;
+constexpr hn::Rebind<uint16_t, hn::ScalableTag<float>> kHalves;
+using Floats = hn::Vec<hn::ScalableTag<float>>;
+using Ints = hn::Vec<hn::ScalableTag<int32_t>>;
+using Words = hn::Vec<hn::ScalableTag<uint32_t>>;
+
+constexpr int64_t kLanes = HWY_LANES(float);
+constexpr int64_t kCacheLine = 64;
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+constexpr int64_t CeilDiv(int64_t value, int64_t step) { return (value + step - 1) / step; }
+constexpr int64_t RoundUp(int64_t value, int64_t step) { return CeilDiv(value, step) * step; }
+
+inline char* ElementAt(DType dtype, const void* data, int64_t index) {
+  return static_cast<char*>(const_cast<void*>(data)) + index * static_cast<int64_t>(SizeOf(dtype));
+}
+
+inline char* RowAt(DType dtype, const backend::Rows& rows, int64_t row) {
+  return ElementAt(dtype, rows.data, row * rows.stride);
+}
+
+// Calls body(index) for [0, count), in tasks large enough to be worth sharing. `cost` is about how
+// many elements one index touches.
+template <class Body>
+void ForEach(Team& team, int64_t count, int64_t cost, const Body& body) {
+  const int64_t batch = CeilDiv(8192, std::max<int64_t>(cost, 1));
+  team.Run(CeilDiv(count, batch), [&](int64_t begin, int64_t end, int) HWY_ATTR {
+    for (int64_t i = begin * batch; i < std::min(end * batch, count); ++i) body(i);
+  });
+}
+
+HWY_INLINE Floats Splat(float value) { return hn::Set(kFloats, value); }
+HWY_INLINE Ints SplatInt(int32_t value) { return hn::Set(kInts, value); }
+HWY_INLINE float SumOf(Floats v) { return hn::GetLane(hn::SumOfLanes(kFloats, v)); }
+HWY_INLINE float MaxOf(Floats v) { return hn::GetLane(hn::MaxOfLanes(kFloats, v)); }
+
+// The first `count` lanes of `v`, which may be more than it has, and `filler` in the rest.
+HWY_INLINE Floats KeepFirst(Floats v, int64_t count, float filler) {
+  if (count >= kLanes) return v;
+  return hn::IfThenElse(hn::FirstN(kFloats, std::max<int64_t>(count, 0)), v, Splat(filler));
+}
+
+// Highway 1.0 truncates to bf16, and without F16C or NEON it also truncates to f16 and loses
+// infinity and NaN both ways. Hence these conversions.
+
+// The nearest bf16, ties to even, in the low half of each lane.
+HWY_INLINE Words ToBf16Bits(Floats v) {
+  const Words bits = hn::BitCast(kWords, v);
+  const Words odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
+  const Words rounded = hn::ShiftRight<16>(bits + odd + hn::Set(kWords, 0x7fff));
+  return hn::IfThenElse(hn::RebindMask(kWords, hn::IsNaN(v)), hn::Set(kWords, 0x7fc0), rounded);
+}
+
+HWY_INLINE Floats FromBf16Bits(Words bits) { return hn::BitCast(kFloats, hn::ShiftLeft<16>(bits)); }
+
+using Halves = hn::Vec<hn::Rebind<uint16_t, hn::ScalableTag<float>>>;
+
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || \
+    (HWY_ARCH_ARM_A64 && HWY_TARGET < HWY_EMU128)
+
+constexpr hn::Rebind<hwy::float16_t, hn::ScalableTag<float>> kF16s;
+HWY_INLINE Halves ToF16(Floats v) { return hn::BitCast(kHalves, hn::DemoteTo(kF16s, v)); }
+HWY_INLINE Floats FromF16(Halves v) { return hn::PromoteTo(kFloats, hn::BitCast(kF16s, v)); }
+
+#else
+
+HWY_INLINE Halves ToF16(Floats v) {
+  const Ints size = hn::BitCast(kInts, hn::Abs(v));
+  const Ints odd = hn::And(hn::ShiftRight<13>(size), SplatInt(1));
+  const Ints normal = hn::ShiftRight<13>(size - SplatInt((112 << 23) - 0xfff) + odd);
+  // The last bit of 0.5 is worth 2^-24, so the sum rounds as an f16 subnormal does.
+  const Ints subnormal = hn::BitCast(kInts, hn::Abs(v) + Splat(0.5F)) - SplatInt(0x3f000000);
+  Ints bits = hn::IfThenElse(size < SplatInt(113 << 23), subnormal, normal);
+  bits = hn::IfThenElse(size > SplatInt(0x7f800000), SplatInt(0x7e00),
+                        hn::Min(bits, SplatInt(0x7c00)));
+  const Ints sign = hn::And(hn::ShiftRight<16>(hn::BitCast(kInts, v)), SplatInt(0x8000));
+  return hn::DemoteTo(kHalves, hn::Or(bits, sign));
+}
+
+HWY_INLINE Floats FromF16(Halves v) {
+  const Ints bits = hn::BitCast(kInts, hn::PromoteTo(kWords, v));
+  const Ints size = hn::And(bits, SplatInt(0x7fff));
+  const Ints bias = hn::IfThenElse(size < SplatInt(0x7c00), SplatInt(112), SplatInt(224));
+  const Ints normal = hn::ShiftLeft<13>(size) + hn::ShiftLeft<23>(bias);
+  const Ints subnormal = hn::BitCast(kInts, hn::ConvertTo(kFloats, size) * Splat(0x1p-24F));
+  return hn::BitCast(kFloats, hn::Or(hn::IfThenElse(size < SplatInt(0x400), subnormal, normal),
+                                     hn::ShiftLeft<16>(bits - size)));
+}
+
+#endif
+
+HWY_INLINE Floats LoadWhole(DType dtype, const void* data) {
+  if (dtype == DType::kF32) return hn::LoadU(kFloats, static_cast<const float*>(data));
+  const Halves halves = hn::LoadU(kHalves, static_cast<const uint16_t*>(data));
+  return dtype == DType::kF16 ? FromF16(halves) : FromBf16Bits(hn::PromoteTo(kWords, halves));
+}
+
+HWY_INLINE void StoreWhole(Floats v, DType dtype, void* data) {
+  if (dtype == DType::kF32) return hn::StoreU(v, kFloats, static_cast<float*>(data));
+  const Halves halves =
+      dtype == DType::kF16 ? ToF16(v) : hn::DemoteTo(kHalves, hn::BitCast(kInts, ToBf16Bits(v)));
+  hn::StoreU(halves, kHalves, static_cast<uint16_t*>(data));
+}
+
+inline HWY_NOINLINE void CopyPadded(const void* data, size_t bytes, void* padded) {
+  std::memset(padded, 0, kLanes * sizeof(float));
+  std::memcpy(padded, data, bytes);
+}
+
+// The vector at `index` of an array of `size` elements. Lanes past its end are zero.
+HWY_INLINE Floats LoadAt(DType dtype, const void* data, int64_t index, int64_t size) {
+  const void* source = ElementAt(dtype, data, index);
+  HWY_ALIGN unsigned char padded[kLanes * sizeof(float)];
+  if (HWY_UNLIKELY(size - index < kLanes)) {
+    CopyPadded(source, std::max<int64_t>(size - index, 0) * SizeOf(dtype), padded);
+    source = padded;
+  }
+  return LoadWhole(dtype, source);
+}
+
+// Stores the lanes that fall within the array. `index` is below `size`.
+HWY_INLINE void StoreAt(Floats v, DType dtype, void* data, int64_t index, int64_t size) {
+  HWY_ALIGN unsigned char padded[kLanes * sizeof(float)];
+  char* const target = ElementAt(dtype, data, index);
+  const bool whole = size - index >= kLanes;
+  StoreWhole(v, dtype, whole ? static_cast<void*>(target) : padded);
+  if (HWY_UNLIKELY(!whole)) std::memcpy(target, padded, (size - index) * SizeOf(dtype));
+}
+
+// The nearest values that `dtype` holds.
+HWY_INLINE Floats RoundTo(DType dtype, Floats v) {
+  if (dtype == DType::kF32) return v;
+  return dtype == DType::kF16 ? FromF16(ToF16(v)) : FromBf16Bits(ToBf16Bits(v));
+}
+
+// Converts `size` elements to f32, and zeroes the rest of the last vector.
+HWY_INLINE void Widen(DType dtype, const void* data, int64_t size, float* out) {
+  for (int64_t i = 0; i < size; i += kLanes) {
+    hn::StoreU(LoadAt(dtype, data, i, size), kFloats, out + i);
+  }
+}
+
+inline void ConvertRun(DType from, const void* src, DType to, void* dst, int64_t size) {
+  for (int64_t i = 0; i < size; i += kLanes) StoreAt(LoadAt(from, src, i, size), to, dst, i, size);
+}
+
+inline void FillRun(float value, DType dtype, void* data, int64_t size) {
+  for (int64_t i = 0; i < size; i += kLanes) StoreAt(Splat(value), dtype, data, i, size);
+}
+
+// Transposes a square of kLanes rows. Each round rotates the bits of an element's index by one.
+inline void TransposeSquare(const float* src, int64_t src_stride, float* dst, int64_t dst_stride) {
+  Floats rows[kLanes];
+  for (int64_t i = 0; i < kLanes; ++i) rows[i] = hn::LoadU(kFloats, src + i * src_stride);
+#if HWY_TARGET != HWY_SCALAR
+  for (int64_t round = 1; round < kLanes; round *= 2) {
+    Floats next[kLanes];
+    for (int64_t i = 0; i < kLanes / 2; ++i) {
+      next[i] = hn::ConcatEven(kFloats, rows[2 * i + 1], rows[2 * i]);
+      next[i + kLanes / 2] = hn::ConcatOdd(kFloats, rows[2 * i + 1], rows[2 * i]);
+    }
+    for (int64_t i = 0; i < kLanes; ++i) rows[i] = next[i];
+  }
+#endif
+  for (int64_t i = 0; i < kLanes; ++i) hn::StoreU(rows[i], kFloats, dst + i * dst_stride);
+}
+
+// e^x that keeps NaN, never overflows, and gives zero instead of slow subnormals.
+HWY_INLINE Floats SafeExp(Floats x) {
+  const Floats power = hn::Exp(kFloats, hn::Min(hn::Max(x, Splat(-70.0F)), Splat(88.0F)));
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenZeroElse(x < Splat(-70.0F), power));
+}
+
+}  // namespace reprise::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // REPRISE_CPU_KERNELS_VECTOR_INL_H_
