@@ -228,7 +228,7 @@ TEST_F(StandInSettings, TheHardwareFollowsTheEnvironment) {
 
 TEST_F(StandInSettings, WithNoDevicesTheSuiteSkips) {
   Set("REPRISE_STANDIN_DEVICES", "0");
-  EXPECT_EXIT(std::abort(), testing::ExitedWithCode(77), "");
+  EXPECT_EXIT(std::abort(), testing::ExitedWithCode(77), "cudaErrorNoDevice");
 }
 
 TEST_F(StandInSettings, ABadSettingEndsTheProgram) {

@@ -11,7 +11,7 @@ int main(int argc, char** argv) {
   const cudaError_t error = cudaGetDeviceCount(&count);
   if (error == cudaErrorNoDevice || error == cudaErrorInsufficientDriver ||
       error == cudaErrorStubLibrary) {
-    std::printf("Skipped: there is no GPU (%s)\n", cudaGetErrorName(error));
+    std::fprintf(stderr, "Skipped: there is no GPU (%s)\n", cudaGetErrorName(error));
     return 77;
   }
   return RUN_ALL_TESTS();
