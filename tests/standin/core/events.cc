@@ -30,8 +30,9 @@ Error FollowCaptured(const std::shared_ptr<Stream>& stream, const CapturePoint& 
     return Violate(capture, Error::kCaptureMerge);
   }
   own.frontier.insert(point.frontier.begin(), point.frontier.end());
-  for (const auto& [other, steps] : point.steps)
+  for (const auto& [other, steps] : point.steps) {
     own.steps[other] = std::max(own.steps[other], steps);
+  }
   return Error::kNone;
 }
 

@@ -96,8 +96,9 @@ std::vector<Capture*> Call::CapturesBarring(const Stream& stream) {
 Error Call::TakeTurn(const Stream& stream) {
   if (stream.kind == Stream::Kind::kNonBlocking) return Error::kNone;
   Error error = Error::kNone;
-  for (Capture* capture : CapturesBarring(stream))
+  for (Capture* capture : CapturesBarring(stream)) {
     error = Violate(*capture, Error::kCaptureImplicit);
+  }
   STANDIN_TRY(error);
   for (const auto& [handle, other] : state_->streams) {
     if (TakeTurns(stream, *other)) stream.queue->PushWait(other->queue->Tail());

@@ -7,8 +7,6 @@
 #include "cuda/face.h"
 
 namespace standin = reprise::standin;
-using standin::Element;
-using standin::Error;
 
 struct cublasContext {
   void* own_memory = nullptr;
@@ -18,6 +16,9 @@ struct cublasContext {
 };
 
 namespace {
+
+using standin::Element;
+using standin::Error;
 
 std::optional<Element> ElementOf(cudaDataType type) {
   switch (type) {
@@ -71,8 +72,9 @@ cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t streamId) {
 cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace,
                                   size_t workspaceSizeInBytes) {
   if (handle == nullptr) return CUBLAS_STATUS_NOT_INITIALIZED;
-  if (reinterpret_cast<uintptr_t>(workspace) % standin::kAlignment != 0)
+  if (reinterpret_cast<uintptr_t>(workspace) % standin::kAlignment != 0) {
     return CUBLAS_STATUS_INVALID_VALUE;
+  }
   handle->workspace = workspace;
   handle->workspace_bytes = workspace == nullptr ? 0 : workspaceSizeInBytes;
   return CUBLAS_STATUS_SUCCESS;

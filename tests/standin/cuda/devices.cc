@@ -5,14 +5,15 @@
 #include "cuda/face.h"
 
 namespace standin = reprise::standin;
-using standin::Error;
-using standin::Finish;
 
 standin::Profile standin::VendorProfile() { return {"Reprise stand-in for CUDA"}; }
 
 const int warpSize = standin::GetProfile().lanes;
 
 namespace {
+
+using standin::Error;
+using standin::Finish;
 
 // A domain that no real machine uses, so that a look-up in its topology finds nothing.
 constexpr int kPciDomain = 0xfff0;

@@ -1,12 +1,15 @@
 #include "cuda/face.h"
 
 namespace standin = reprise::standin;
+
+namespace {
 using standin::CaptureMode;
 using standin::Error;
 using standin::Finish;
 using standin::FinishCreating;
 using standin::Handle;
 using standin::ToHandle;
+}  // namespace
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
   return Finish(standin::BeginCapture(ToHandle(stream), static_cast<CaptureMode>(mode)));

@@ -6,11 +6,14 @@
 #include "cuda/face.h"
 
 namespace standin = reprise::standin;
+
+namespace {
 using standin::Direction;
 using standin::Error;
 using standin::Finish;
 using standin::Space;
 using standin::ToHandle;
+}  // namespace
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   if (total == nullptr) return Finish(cudaErrorInvalidValue);
@@ -73,8 +76,9 @@ cudaError_t cudaMemcpy2DAsync(void* dst, size_t dpitch, const void* src, size_t 
 cudaError_t cudaMemcpyPeerAsync(void* dst, int dstDevice, const void* src, int srcDevice,
                                 size_t count, cudaStream_t stream) {
   for (const int device : {dstDevice, srcDevice}) {
-    if (const Error error = standin::CheckDevice(device); error != Error::kNone)
+    if (const Error error = standin::CheckDevice(device); error != Error::kNone) {
       return Finish(error);
+    }
   }
   return cudaMemcpyAsync(dst, src, count, cudaMemcpyDeviceToDevice, stream);
 }

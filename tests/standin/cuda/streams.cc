@@ -3,11 +3,14 @@
 #include "cuda/face.h"
 
 namespace standin = reprise::standin;
+
+namespace {
 using standin::Finish;
 using standin::FinishCreating;
 using standin::Handle;
 using standin::Patience;
 using standin::ToHandle;
+}  // namespace
 
 cudaError_t cudaStreamCreate(cudaStream_t* pStream) {
   return cudaStreamCreateWithFlags(pStream, cudaStreamDefault);
@@ -56,8 +59,9 @@ cudaError_t cudaEventCreate(cudaEvent_t* event) {
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
-  if (flags > (cudaEventBlockingSync | cudaEventDisableTiming))
+  if (flags > (cudaEventBlockingSync | cudaEventDisableTiming)) {
     return Finish(cudaErrorInvalidValue);
+  }
   const bool timing = (flags & cudaEventDisableTiming) == 0;
   return FinishCreating(event, [&](Handle* made) { return standin::CreateEvent(timing, made); });
 }

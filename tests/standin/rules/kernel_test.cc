@@ -126,8 +126,9 @@ TEST_F(KernelRules, MasksSplitAVote) {
   auto* votes = NewArray<unsigned>(128);
   EXPECT_CUDA_OK(Launch(VoteInHalves, 1, 128, stream_, votes));
   const std::vector<unsigned> actual = Download(votes, 128);
-  for (unsigned id = 0; id < 128; ++id)
+  for (unsigned id = 0; id < 128; ++id) {
     EXPECT_EQ(actual[id], 0x1111U << (id / 32 + (id & 16))) << id;
+  }
 }
 
 TEST_F(KernelRules, AWarpBarrierOrdersSharedMemory) {
