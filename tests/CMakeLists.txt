@@ -40,6 +40,7 @@ function(reprise_add_test name)
 endfunction()
 
 add_subdirectory(standin)
+include(standin_plugins.cmake)
 add_subdirectory(runtime)
 add_subdirectory(conformance)
 if(REPRISE_BUILD_OPS)

@@ -67,6 +67,11 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* pGraphExec, cudaGraph_t graph,
                         [&](Handle* made) { return standin::Instantiate(ToHandle(graph), made); });
 }
 
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* pGraphExec, cudaGraph_t graph,
+                                          unsigned long long flags) {  // NOLINT(google-runtime-int)
+  return cudaGraphInstantiate(pGraphExec, graph, flags);
+}
+
 cudaError_t cudaGraphExecUpdate(cudaGraphExec_t hGraphExec, cudaGraph_t hGraph,
                                 cudaGraphExecUpdateResultInfo* resultInfo) {
   if (resultInfo == nullptr) return Finish(cudaErrorInvalidValue);

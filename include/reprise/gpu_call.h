@@ -1,0 +1,27 @@
+// Calling a GPU vendor's runtime from host code. It includes the vendor's header.
+#ifndef REPRISE_GPU_CALL_H_
+#define REPRISE_GPU_CALL_H_
+
+#include "reprise/backend/result.h"
+#include "reprise/dialect/cuda.h"
+
+// Calls the vendor's function of this name, less its prefix, and gives a backend::Result.
+#define REPRISE_GPU_CALL(name, ...) \
+  ::reprise::gpu::ToResult(REPRISE_GPU(name)(__VA_ARGS__), REPRISE_GPU_PREFIX #name)
+
+namespace reprise::gpu {
+
+using NativeStream = REPRISE_GPU(Stream_t);
+
+// Also clears the thread's last error, so that the failure does not surface again elsewhere.
+inline backend::Result ToResult(REPRISE_GPU(Error_t) status, const char* call) {
+  if (status == REPRISE_GPU(Success)) return {};
+  if (status == REPRISE_GPU(ErrorNotReady)) return {Code::kEventNotReady};
+  static_cast<void>(REPRISE_GPU(GetLastError)());
+  return {CodeOfVendorStatus(status), static_cast<int>(status), call,
+          REPRISE_GPU(GetErrorName)(status)};
+}
+
+}  // namespace reprise::gpu
+
+#endif  // REPRISE_GPU_CALL_H_

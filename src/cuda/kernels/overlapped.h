@@ -1,0 +1,78 @@
+// The schedule for compute capability 9.0 and later: programmatic dependent launch, and clusters.
+#ifndef REPRISE_CUDA_KERNELS_OVERLAPPED_H_
+#define REPRISE_CUDA_KERNELS_OVERLAPPED_H_
+
+#include "gpu/kernels/schedule.h"
+
+namespace reprise::gpu {
+
+// Each kernel lets the next one start at once. That one loads its weights and only then waits, so
+// memory stays busy across the boundary. The assembly is volatile and clobbers memory, which keeps
+// every load on its own side of the wait.
+struct Overlapped {
+  static constexpr int kMaxCluster = 8;
+
+  static bool RunsOn(const DeviceProperties& device) {
+    return device.Supports(Feature::kDependentLaunch);
+  }
+
+  template <class Args>
+  static backend::Result Launch(void (*kernel)(Args), const LaunchShape& shape, void* stream,
+                                const Args& args) {
+    cudaLaunchAttribute attributes[2] = {};
+    cudaLaunchConfig_t config = {dim3(shape.blocks),
+                                 dim3(shape.threads),
+                                 0,
+                                 static_cast<NativeStream>(stream),
+                                 attributes,
+                                 0};
+    if (shape.overlap) {
+      cudaLaunchAttribute& attribute = attributes[config.numAttrs++];
+      attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+      attribute.val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (shape.cluster > 1) {
+      cudaLaunchAttribute& attribute = attributes[config.numAttrs++];
+      attribute.id = cudaLaunchAttributeClusterDimension;
+      attribute.val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+    }
+    return REPRISE_GPU_CALL(LaunchKernelEx, &config, kernel, args);
+  }
+
+  __device__ static void ReleaseNext() { asm volatile("griddepcontrol.launch_dependents;"); }
+  __device__ static void WaitForPrevious() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+  __device__ static uint4 LoadStreaming(const uint4* source) {
+    uint4 vector;
+    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(vector.x), "=r"(vector.y), "=r"(vector.z), "=r"(vector.w)
+                 : "l"(source)
+                 : "memory");
+    return vector;
+  }
+
+  __device__ static uint4 LoadShared(const uint4* source) {
+    uint4 vector;
+    asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(vector.x), "=r"(vector.y), "=r"(vector.z), "=r"(vector.w)
+                 : "l"(source)
+                 : "memory");
+    return vector;
+  }
+
+  __device__ static void SynchronizeCluster() {
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  }
+
+  // The same shared variable in the cluster's first block.
+  template <class T>
+  __device__ static T* InFirstBlock(T* own) {
+    T* mapped = nullptr;
+    asm("mapa.u64 %0, %1, 0;" : "=l"(mapped) : "l"(own));
+    return mapped;
+  }
+};
+
+}  // namespace reprise::gpu
+
+#endif  // REPRISE_CUDA_KERNELS_OVERLAPPED_H_

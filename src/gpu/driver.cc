@@ -1,0 +1,240 @@
+// The driver for every vendor with a CUDA-style runtime. It is compiled once for each.
+#include "reprise/backend/driver.h"
+
+#include <climits>
+#include <cstdio>
+#include <type_traits>
+
+#include "gpu_quirks.h"
+#include "reprise/gpu_call.h"
+
+namespace reprise::gpu {
+namespace {
+
+using backend::CopyRegion;
+using backend::EventHandle;
+using backend::ExecutableHandle;
+using backend::GraphHandle;
+using backend::Result;
+using backend::StreamHandle;
+
+// Converts to whichever of the vendor's handle types a call wants.
+struct Native {
+  template <class Handle>
+  operator Handle*() const {  // NOLINT(google-explicit-constructor)
+    return static_cast<Handle*>(handle);
+  }
+
+  void* handle;
+};
+
+// Receives a new handle of the vendor's type, and stores it when the call is over.
+template <class Handle>
+class Out {
+ public:
+  explicit Out(void** destination) : destination_(destination) {}
+  Out(const Out&) = delete;
+  Out& operator=(const Out&) = delete;
+  ~Out() { *destination_ = handle_; }
+
+  Handle* get() { return &handle_; }
+
+ private:
+  void** destination_;
+  Handle handle_ = nullptr;
+};
+
+REPRISE_GPU(MemcpyKind) DirectionOf(const CopyRegion& region) {
+  const bool to_host = region.dst_device == backend::kHost;
+  if (region.src_device == backend::kHost) {
+    return to_host ? REPRISE_GPU(MemcpyHostToHost) : REPRISE_GPU(MemcpyHostToDevice);
+  }
+  if (to_host) return REPRISE_GPU(MemcpyDeviceToHost);
+  return region.dst_device == region.src_device ? REPRISE_GPU(MemcpyDeviceToDevice)
+                                                : REPRISE_GPU(MemcpyDefault);
+}
+
+class GpuDriver final : public backend::Driver {
+ public:
+  Result CountDevices(int* count) override { return REPRISE_GPU_CALL(GetDeviceCount, count); }
+
+  Result GetProperties(int device, DeviceProperties* properties) override {
+    REPRISE_GPU(DeviceProp) vendor = {};
+    if (const Result result = REPRISE_GPU_CALL(GetDeviceProperties, &vendor, device);
+        !result.ok()) {
+      return result;
+    }
+    std::snprintf(properties->name, sizeof(properties->name), "%s", vendor.name);
+    properties->total_memory = vendor.totalGlobalMem;
+    properties->shared_memory_per_block = vendor.sharedMemPerBlock;
+    properties->last_level_cache = static_cast<size_t>(vendor.l2CacheSize);
+    properties->multiprocessors = vendor.multiProcessorCount;
+    properties->lanes = vendor.warpSize;
+    properties->max_threads_per_block = vendor.maxThreadsPerBlock;
+    properties->architecture = 10 * vendor.major + vendor.minor;
+    if (vendor.streamPrioritiesSupported != 0) properties->Add(Feature::kStreamPriorities);
+    if (vendor.canMapHostMemory != 0 && vendor.unifiedAddressing != 0) {
+      properties->Add(Feature::kMappedPinnedMemory);
+    }
+    AddVendorFeatures(*properties);
+    return REPRISE_GPU_CALL(DeviceGetPCIBusId, properties->pci_bus_id,
+                            static_cast<int>(sizeof(properties->pci_bus_id)), device);
+  }
+
+  Result GetCurrentDevice(int* device) override { return REPRISE_GPU_CALL(GetDevice, device); }
+  Result SetCurrentDevice(int device) override { return REPRISE_GPU_CALL(SetDevice, device); }
+
+  Result CanAccessPeer(int device, int peer, bool* can) override {
+    int answer = 0;
+    const Result result = REPRISE_GPU_CALL(DeviceCanAccessPeer, &answer, device, peer);
+    *can = answer != 0;
+    return result;
+  }
+
+  Result EnablePeerAccess(int peer) override {
+    const Result result = REPRISE_GPU_CALL(DeviceEnablePeerAccess, peer, 0);
+    return result.vendor_code == REPRISE_GPU(ErrorPeerAccessAlreadyEnabled) ? Result{} : result;
+  }
+
+  Result GetFreeMemory(size_t* bytes) override {
+    size_t total = 0;
+    return REPRISE_GPU_CALL(MemGetInfo, bytes, &total);
+  }
+
+  Result SynchronizeDevice() override { return REPRISE_GPU_CALL(DeviceSynchronize, ); }
+
+  Result Allocate(size_t bytes, void** data) override {
+    return REPRISE_GPU_CALL(Malloc, data, bytes);
+  }
+  Result Free(void* data, size_t /*bytes*/) override { return REPRISE_GPU_CALL(Free, data); }
+
+  Result AllocatePinned(size_t bytes, void** data) override {
+    return REPRISE_GPU_CALL(HostAlloc, data, bytes, REPRISE_GPU(HostAllocPortable));
+  }
+  Result FreePinned(void* data, size_t /*bytes*/) override {
+    return REPRISE_GPU_CALL(FreeHost, data);
+  }
+
+  Result CreateStream(int priority, StreamHandle* stream) override {
+    // Lower numbers run first, and 0 is the default.
+    int lowest = 0;
+    int highest = 0;
+    if (const Result result = REPRISE_GPU_CALL(DeviceGetStreamPriorityRange, &lowest, &highest);
+        !result.ok()) {
+      return result;
+    }
+    const int level = priority == 0 ? 0 : priority > 0 ? highest : lowest;
+    return REPRISE_GPU_CALL(StreamCreateWithPriority, Out<NativeStream>(stream).get(),
+                            REPRISE_GPU(StreamNonBlocking), level);
+  }
+
+  Result CreateEvent(bool timing, EventHandle* event) override {
+    return REPRISE_GPU_CALL(EventCreateWithFlags, Out<REPRISE_GPU(Event_t)>(event).get(),
+                            timing ? REPRISE_GPU(EventDefault) : REPRISE_GPU(EventDisableTiming));
+  }
+
+  Result DestroyStream(StreamHandle stream) override {
+    return REPRISE_GPU_CALL(StreamDestroy, Native{stream});
+  }
+  Result QueryStream(StreamHandle stream) override {
+    return REPRISE_GPU_CALL(StreamQuery, Native{stream});
+  }
+  Result SynchronizeStream(StreamHandle stream) override {
+    return REPRISE_GPU_CALL(StreamSynchronize, Native{stream});
+  }
+  Result WaitEvent(StreamHandle stream, EventHandle event) override {
+    return REPRISE_GPU_CALL(StreamWaitEvent, Native{stream}, Native{event}, 0);
+  }
+  Result LaunchHostFunction(StreamHandle stream, void (*function)(void*), void* data) override {
+    return REPRISE_GPU_CALL(LaunchHostFunc, Native{stream}, function, data);
+  }
+
+  Result Copy(StreamHandle stream, const CopyRegion& region) override {
+    const auto direction = DirectionOf(region);
+    // A 2D copy refuses wider pitches.
+    if (region.rows > 1 && region.dst_pitch <= INT_MAX && region.src_pitch <= INT_MAX) {
+      return REPRISE_GPU_CALL(Memcpy2DAsync, region.dst, region.dst_pitch, region.src,
+                              region.src_pitch, region.width, region.rows, direction,
+                              Native{stream});
+    }
+    Result result;
+    for (size_t row = 0; row < region.rows && result.ok(); ++row) {
+      void* dst = static_cast<char*>(region.dst) + row * region.dst_pitch;
+      const void* src = static_cast<const char*>(region.src) + row * region.src_pitch;
+      result =
+          direction == REPRISE_GPU(MemcpyDefault)
+              ? REPRISE_GPU_CALL(MemcpyPeerAsync, dst, region.dst_device, src, region.src_device,
+                                 region.width, Native{stream})
+              : REPRISE_GPU_CALL(MemcpyAsync, dst, src, region.width, direction, Native{stream});
+    }
+    return result;
+  }
+
+  Result Fill(StreamHandle stream, void* dst, uint8_t value, size_t bytes) override {
+    return REPRISE_GPU_CALL(MemsetAsync, dst, value, bytes, Native{stream});
+  }
+
+  Result DestroyEvent(EventHandle event) override {
+    return REPRISE_GPU_CALL(EventDestroy, Native{event});
+  }
+  Result RecordEvent(EventHandle event, StreamHandle stream) override {
+    return REPRISE_GPU_CALL(EventRecord, Native{event}, Native{stream});
+  }
+  Result QueryEvent(EventHandle event) override {
+    return REPRISE_GPU_CALL(EventQuery, Native{event});
+  }
+  Result SynchronizeEvent(EventHandle event) override {
+    return REPRISE_GPU_CALL(EventSynchronize, Native{event});
+  }
+  Result GetElapsedTime(EventHandle start, EventHandle end, float* milliseconds) override {
+    return REPRISE_GPU_CALL(EventElapsedTime, milliseconds, Native{start}, Native{end});
+  }
+
+  Result BeginCapture(StreamHandle stream) override {
+    return REPRISE_GPU_CALL(StreamBeginCapture, Native{stream},
+                            REPRISE_GPU(StreamCaptureModeRelaxed));
+  }
+  Result EndCapture(StreamHandle stream, GraphHandle* graph) override {
+    return REPRISE_GPU_CALL(StreamEndCapture, Native{stream},
+                            Out<REPRISE_GPU(Graph_t)>(graph).get());
+  }
+
+  Result GetCaptureId(StreamHandle stream, uint64_t* id) override {
+    auto status = REPRISE_GPU(StreamCaptureStatusNone);
+    unsigned long long vendor_id = 0;  // NOLINT(google-runtime-int): the vendor's type.
+    const Result result =
+        REPRISE_GPU_CALL(StreamGetCaptureInfo, Native{stream}, &status, &vendor_id);
+    // The vendor's ids may start at 0, and an invalidated capture has none.
+    *id = status == REPRISE_GPU(StreamCaptureStatusNone) ? 0 : vendor_id + 1;
+    return result;
+  }
+
+  Result CountNodes(GraphHandle graph, size_t* count) override {
+    return REPRISE_GPU_CALL(GraphGetNodes, Native{graph}, nullptr, count);
+  }
+  Result DestroyGraph(GraphHandle graph) override {
+    return REPRISE_GPU_CALL(GraphDestroy, Native{graph});
+  }
+  Result Instantiate(GraphHandle graph, ExecutableHandle* executable) override {
+    return InstantiateGraph(Out<REPRISE_GPU(GraphExec_t)>(executable).get(), Native{graph});
+  }
+  Result Update(ExecutableHandle executable, GraphHandle graph) override {
+    return UpdateExecutable(Native{executable}, Native{graph});
+  }
+  Result Launch(ExecutableHandle executable, StreamHandle stream) override {
+    return REPRISE_GPU_CALL(GraphLaunch, Native{executable}, Native{stream});
+  }
+  Result DestroyExecutable(ExecutableHandle executable) override {
+    return REPRISE_GPU_CALL(GraphExecDestroy, Native{executable});
+  }
+};
+
+static_assert(std::is_trivially_destructible_v<GpuDriver>);
+
+}  // namespace
+}  // namespace reprise::gpu
+
+reprise::backend::Driver* RepriseGetDriver(int version) {
+  static reprise::gpu::GpuDriver driver;
+  return version == reprise::backend::kDriverVersion ? &driver : nullptr;
+}

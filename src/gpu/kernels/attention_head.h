@@ -1,0 +1,188 @@
+// The parts of attention for one head: its prologue, its slices of the cache, and its softmax.
+#ifndef REPRISE_GPU_KERNELS_ATTENTION_HEAD_H_
+#define REPRISE_GPU_KERNELS_ATTENTION_HEAD_H_
+
+#include <cfloat>
+#include <cstdint>
+#include <type_traits>
+
+#include "gpu/kernels/elements.h"
+#include "gpu/kernels/reduce.h"
+#include "reprise/backend/kernels.h"
+
+namespace reprise::gpu {
+
+// A head is spread over a team of lanes, each with this many consecutive elements.
+inline constexpr int kSliceSize = 8;
+
+// One lane's elements of a cached key or value, left packed until they are used. Heads that are not
+// made of aligned slices are read an element at a time.
+template <class T, bool kAligned>
+struct HeadSlice {
+  using Held = std::conditional_t<kAligned, T, float>;
+  static constexpr int kVectors = kSliceSize / kVectorSize<Held>;
+
+  // Elements from `count` on are zero.
+  template <class Schedule>
+  __device__ __forceinline__ void Load(const T* source, int count) {
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v) {
+      if constexpr (kAligned) {
+        vectors[v] = count > 0 ? Schedule::LoadStreaming(reinterpret_cast<const uint4*>(source) + v)
+                               : uint4{};
+      } else {
+        const auto word = [&](int i) {
+          return i < count ? __float_as_uint(ToFloat(source[i])) : 0U;
+        };
+        vectors[v] = {word(4 * v), word(4 * v + 1), word(4 * v + 2), word(4 * v + 3)};
+      }
+    }
+  }
+
+  __device__ __forceinline__ void Widen(float (&out)[kSliceSize]) const {
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v) Unpack<Held>(vectors[v], out + v * kVectorSize<Held>);
+  }
+
+  uint4 vectors[kVectors];
+};
+
+// A row's query, key and value for one head, in shared memory and padded with zeros. The query and
+// key have their norm weights and rotation, but not yet the norm's scale, which commutes with both.
+template <int kPaddedSize>
+struct StagedHead {
+  alignas(16) float query[kPaddedSize];
+  alignas(16) float key[kPaddedSize];
+  alignas(16) float value[kPaddedSize];
+  alignas(16) float query_squares[kPaddedSize / 2];
+  alignas(16) float key_squares[kPaddedSize / 2];
+};
+
+// Thread i stages elements i and i + head_size / 2, the pair that RoPE mixes.
+template <class T>
+class HeadPrologue {
+ public:
+  // Reads only sealed weights. A negative `position` has no rotation.
+  __device__ __forceinline__ HeadPrologue(const backend::AttentionParams& params, int position)
+      : half_(params.head_size / 2), pair_(static_cast<int>(threadIdx.x)) {
+    if (pair_ >= half_) return;
+    if (params.rope != nullptr && position >= 0) {
+      const float* angles = params.rope + int64_t{position} * params.head_size;
+      cosine_ = angles[pair_];
+      sine_ = angles[half_ + pair_];
+    }
+    if (params.query_norm != nullptr) {
+      query_gain_ = LoadPair(static_cast<const T*>(params.query_norm));
+      key_gain_ = LoadPair(static_cast<const T*>(params.key_norm));
+    }
+  }
+
+  template <int kPaddedSize>
+  __device__ __forceinline__ void Stage(const T* query, const T* key, const T* value,
+                                        StagedHead<kPaddedSize>& staged) const {
+    if (pair_ < half_) {
+      const Pair q = LoadPair(query);
+      const Pair k = LoadPair(key);
+      const Pair v = LoadPair(value);
+      Rotate(q, query_gain_, staged.query, staged.query_squares);
+      Rotate(k, key_gain_, staged.key, staged.key_squares);
+      staged.value[pair_] = v.low;
+      staged.value[half_ + pair_] = v.high;
+    } else if (pair_ < kPaddedSize / 2) {
+      for (int i = 2 * pair_; i < 2 * pair_ + 2; ++i)
+        staged.query[i] = staged.key[i] = staged.value[i] = 0;
+      staged.query_squares[pair_] = staged.key_squares[pair_] = 0;
+    }
+  }
+
+ private:
+  struct Pair {
+    float low, high;
+  };
+
+  __device__ __forceinline__ Pair LoadPair(const T* head) const {
+    return {ToFloat(head[pair_]), ToFloat(head[half_ + pair_])};
+  }
+
+  __device__ __forceinline__ void Rotate(Pair x, Pair gain, float* out, float* squares) const {
+    squares[pair_] = x.low * x.low + x.high * x.high;
+    x = {x.low * gain.low, x.high * gain.high};
+    out[pair_] = x.low * cosine_ - x.high * sine_;
+    out[half_ + pair_] = x.high * cosine_ + x.low * sine_;
+  }
+
+  const int half_, pair_;
+  float cosine_ = 1, sine_ = 0;
+  Pair query_gain_ = {1, 1}, key_gain_ = {1, 1};
+};
+
+// The norm's scale for a staged query or key, from a team of kLanes.
+template <int kLanes>
+__device__ __forceinline__ float HeadNormScale(const backend::AttentionParams& params,
+                                               const float* squares, int lane) {
+  if (params.query_norm == nullptr) return 1;
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < kSliceSize / 2; ++i) sum += squares[lane * (kSliceSize / 2) + i];
+  return rsqrtf(__fdividef(LaneReduce<kLanes>(sum), static_cast<float>(params.head_size)) +
+                params.norm_epsilon);
+}
+
+// A softmax-weighted sum over some positions, for kCount elements, relative to the highest score.
+// That starts finite, so that two empty sums merge without NaN.
+template <int kCount>
+struct PartialSoftmax {
+  __device__ __forceinline__ void RaisePeak(float score) {
+    const float raised = fmaxf(peak, score);
+    const float shrink = __expf(peak - raised);
+    peak = raised;
+    total *= shrink;
+#pragma unroll
+    for (float& sum : sums) sum *= shrink;
+  }
+
+  // `score` is at most the peak. `weight` is the total of a sum that is already relative to it.
+  __device__ __forceinline__ void Add(float score, const float (&values)[kCount],
+                                      float weight = 1) {
+    const float share = __expf(score - peak);
+    total = fmaf(share, weight, total);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sums[i] = fmaf(share, values[i], sums[i]);
+  }
+
+  float peak = -FLT_MAX;
+  float total = 0;
+  float sums[kCount] = {};
+};
+
+// Partial sums of a whole head from up to kParts sources, in shared memory.
+template <int kParts, int kPaddedSize>
+struct SoftmaxParts {
+  template <int kCount>
+  __device__ __forceinline__ void Put(int part, int first, const PartialSoftmax<kCount>& partial) {
+    if (first == 0) {
+      peaks[part] = partial.peak;
+      totals[part] = partial.total;
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sums[part][first + i] = partial.sums[i];
+  }
+
+  __device__ __forceinline__ PartialSoftmax<1> Merge(int parts, int element) const {
+    PartialSoftmax<1> merged;
+#pragma unroll 4
+    for (int part = 0; part < parts; ++part) merged.peak = fmaxf(merged.peak, peaks[part]);
+#pragma unroll 4
+    for (int part = 0; part < parts; ++part)
+      merged.Add(peaks[part], {sums[part][element]}, totals[part]);
+    return merged;
+  }
+
+  alignas(16) float sums[kParts][kPaddedSize];
+  float peaks[kParts];
+  float totals[kParts];
+};
+
+}  // namespace reprise::gpu
+
+#endif  // REPRISE_GPU_KERNELS_ATTENTION_HEAD_H_

@@ -1,0 +1,47 @@
+// How a decode-step kernel meets its neighbours.
+#ifndef REPRISE_GPU_KERNELS_SCHEDULE_H_
+#define REPRISE_GPU_KERNELS_SCHEDULE_H_
+
+#include "reprise/backend/kernels.h"
+#include "reprise/kernel.h"
+
+namespace reprise::gpu {
+
+struct LaunchShape {
+  unsigned blocks;
+  int threads;
+  int cluster = 1;      // Consecutive blocks that can reach the first one's shared memory.
+  bool overlap = true;  // Whether it may start before the kernel ahead of it ends.
+};
+
+// The kernels of a decode step are templates over a schedule. This one runs them strictly one after
+// another; a vendor's may overlap them, so they all keep this rule: before WaitForPrevious, a
+// kernel writes no global memory and reads only what is sealed or settled, and every block waits.
+struct InOrder {
+  static constexpr int kMaxCluster = 1;
+
+  static bool RunsOn(const DeviceProperties& /*device*/) { return true; }
+
+  template <class Args>
+  static backend::Result Launch(void (*kernel)(Args), const LaunchShape& shape, void* stream,
+                                const Args& args) {
+    return gpu::Launch(kernel, shape.blocks, shape.threads, stream, args);
+  }
+
+  __device__ static void ReleaseNext() {}
+  __device__ static void WaitForPrevious() {}
+  // For data that is read once. The load stays on its side of the wait.
+  __device__ static uint4 LoadStreaming(const uint4* source) { return *source; }
+  // The same, for data that other blocks read too.
+  __device__ static uint4 LoadShared(const uint4* source) { return *source; }
+};
+
+// A block of `wanted` threads or more that is a whole number of warps and shuffle groups.
+inline int WholeWarps(int wanted, const DeviceProperties& device) {
+  const int step = device.lanes > kGroupLanes ? device.lanes : kGroupLanes;
+  return (wanted + step - 1) / step * step;
+}
+
+}  // namespace reprise::gpu
+
+#endif  // REPRISE_GPU_KERNELS_SCHEDULE_H_
