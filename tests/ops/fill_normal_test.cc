@@ -1,0 +1,46 @@
+#include <cmath>
+
+#include "ops/harness.h"
+#include "reprise/backend/kernel_math.h"
+
+namespace reprise::test {
+namespace {
+
+using FillNormalTest = OpTest;
+
+TEST_F(FillNormalTest, GivesTheSeedsValuesOnEveryDevice) {
+  for (const DType dtype : kFloatTypes) {
+    for (const int64_t count : {1, 67, 9001}) {
+      const uint64_t seed = 0xfedcba9876543210 + count;
+      Numbers expected(count);
+      for (int64_t i = 0; i < count; ++i) expected[i] = 3 + 0.5 * backend::StandardNormal(seed, i);
+      const Matrix out(stream(), dtype, 1, count, {0, 1});
+      RunAndReplay({&out}, [&] { return ops::FillNormal(stream(), out, seed, 3, 0.5F); });
+      EXPECT_TRUE(Matches(out.Read(), expected, {1e-5, RoundingError(dtype)}))
+          << out.view().ToString();
+    }
+  }
+}
+
+TEST_F(FillNormalTest, IsNormal) {
+  constexpr int64_t kCount = 40000;
+  const Matrix out(stream(), DType::kF32, 1, kCount);
+  ASSERT_OK(ops::FillNormal(stream(), out, 5, 0, 1));
+  const Numbers values = out.Read();
+  for (const double limit : {-2.0, -1.0, 0.0, 0.5, 2.5}) {
+    double below = 0;
+    for (const double value : values) below += value < limit ? 1 : 0;
+    const double share = std::erfc(-limit / std::sqrt(2.0)) / 2;
+    EXPECT_NEAR(below, share * kCount, 4 * std::sqrt(share * (1 - share) * kCount)) << limit;
+  }
+}
+
+TEST_F(FillNormalTest, AcceptsZeroRowsAndRefusesBadArguments) {
+  const Matrix strided(stream(), DType::kF32, 2, 4, kStrided);
+  EXPECT_OK(ops::FillNormal(stream(), Matrix(stream(), DType::kF32, 0, 4), 0, 0, 1));
+  EXPECT_INVALID(ops::FillNormal(stream(), strided, 0, 0, 1), "contiguous");
+  EXPECT_INVALID(ops::FillNormal(stream(), Integers({0}), 0, 0, 1), "must be f32");
+}
+
+}  // namespace
+}  // namespace reprise::test

@@ -1,0 +1,12 @@
+# Checks that every result of the operator suite, PROGRAM, is the same for any number of threads.
+foreach(threads 1 2 7)
+  set(ENV{REPRISE_CPU_THREADS} ${threads})
+  execute_process(COMMAND "${PROGRAM}" OUTPUT_VARIABLE output RESULT_VARIABLE result)
+  string(REGEX MATCH "Digest of all results: [0-9]+" digest "${output}")
+  if(NOT result EQUAL 0 OR NOT digest)
+    message(FATAL_ERROR "The suite failed with ${threads} threads:\n${output}")
+  elseif(DEFINED first_digest AND NOT digest STREQUAL first_digest)
+    message(FATAL_ERROR "${threads} threads give other results than one thread does.")
+  endif()
+  set(first_digest "${digest}")
+endforeach()
