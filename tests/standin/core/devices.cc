@@ -27,7 +27,7 @@ Error EnablePeerAccess(int peer) {
   STANDIN_TRY(Call::Admit());
   STANDIN_TRY(CheckDevice(peer));
   const int device = ThisThread().device;
-  if (peer == device) return Error::kInvalidDevice;
+  if (peer == device) return Error::kPeerUnsupported;
   return call->peers.emplace(device, peer).second ? Error::kNone : Error::kPeerAlreadyEnabled;
 }
 

@@ -8,7 +8,7 @@ enum class Error {
   kNone = 0,
   kInvalidValue = 1,
   kOutOfMemory = 2,
-  kInvalidConfiguration = 9,
+
   kInvalidPitch = 12,
   kInvalidDirection = 21,
   kInvalidFunction = 98,
@@ -18,6 +18,7 @@ enum class Error {
   kIllegalState = 401,
   kNotReady = 600,
   kIllegalAddress = 700,
+  kPeerUnsupported = 217,
   kPeerAlreadyEnabled = 704,
   kLaunchFailure = 719,
   kNotPermitted = 800,

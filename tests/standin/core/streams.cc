@@ -71,7 +71,7 @@ Error LaunchKernel(Handle stream, Kernel kernel, Index3 grid, Index3 block, size
   if (kernel.address == nullptr) return Error::kInvalidFunction;
   if (!Fits(grid, profile.max_grid) || !Fits(block, profile.max_block) ||
       block.x * block.y * block.z > static_cast<unsigned>(profile.max_threads)) {
-    return Error::kInvalidConfiguration;
+    return Error::kInvalidValue;
   }
   if (shared_bytes > static_cast<size_t>(profile.shared_bytes)) return Error::kInvalidValue;
   return SubmitKernel(

@@ -64,7 +64,7 @@ TEST_F(DeviceRules, ADeviceIsNotItsOwnPeer) {
   int can = 1;
   EXPECT_CUDA_OK(cudaDeviceCanAccessPeer(&can, 0, 0));
   EXPECT_EQ(can, 0);
-  EXPECT_CUDA(cudaDeviceEnablePeerAccess(0, 0), cudaErrorInvalidDevice);
+  EXPECT_CUDA(cudaDeviceEnablePeerAccess(0, 0), cudaErrorPeerAccessUnsupported);
 }
 
 class TwoDeviceRules : public CudaTest {

@@ -80,7 +80,7 @@ TEST_F(KernelRules, ABadConfigurationIsRefusedAndNotSticky) {
                            {1, {32, 33}}, {1, {1, 1, 65}}, {{1, 65536}, 1}};
   for (const auto& size : sizes) {
     EXPECT_CUDA(Launch(AppendDigit<int>, size[0], size[1], stream_, number_, 9),
-                cudaErrorInvalidConfiguration);
+                cudaErrorInvalidValue);
   }
   int digit = 9;
   void* args[] = {&number_, &digit};
