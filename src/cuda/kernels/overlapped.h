@@ -2,6 +2,8 @@
 #ifndef REPRISE_CUDA_KERNELS_OVERLAPPED_H_
 #define REPRISE_CUDA_KERNELS_OVERLAPPED_H_
 
+#include <cstdint>
+
 #include "gpu/kernels/schedule.h"
 
 namespace reprise::gpu {
@@ -10,7 +12,8 @@ namespace reprise::gpu {
 // memory stays busy across the boundary. The assembly is volatile and clobbers memory, which keeps
 // every load on its own side of the wait.
 struct Overlapped {
-  static constexpr int kMaxCluster = 8;
+  static constexpr int kMaxCluster = 4;
+  static constexpr int kLoadsPerThread = 16;
 
   static bool RunsOn(const DeviceProperties& device) {
     return device.Supports(Feature::kDependentLaunch);
@@ -44,9 +47,12 @@ struct Overlapped {
 
   __device__ static uint4 LoadStreaming(const uint4* source) {
     uint4 vector;
-    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+    // First out of L2, which then keeps the activations and the KV cache.
+    uint64_t policy = 0;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                  : "=r"(vector.x), "=r"(vector.y), "=r"(vector.z), "=r"(vector.w)
-                 : "l"(source)
+                 : "l"(source), "l"(policy)
                  : "memory");
     return vector;
   }

@@ -5,6 +5,7 @@
 #ifndef REPRISE_GPU_KERNELS_ATTENTION_H_
 #define REPRISE_GPU_KERNELS_ATTENTION_H_
 
+#include <algorithm>
 #include <cstdint>
 
 #include "gpu/kernels/attention_head.h"
@@ -155,10 +156,6 @@ __global__ __launch_bounds__(kMaxBlockThreads) void Attention(const AttentionLau
   __shared__ StagedHead<kLanes * kSliceSize> staged;
   const backend::AttentionParams& params = launch.params;
   Schedule::ReleaseNext();
-  if constexpr (Schedule::kMaxCluster > 1) {
-    // A block must have started before another writes to it.
-    if (launch.cluster > 1) Schedule::SynchronizeCluster();
-  }
   if (!params.history_is_settled) Schedule::WaitForPrevious();
 
   const int heads_per_kv = params.heads / params.kv_heads;
@@ -170,8 +167,9 @@ __global__ __launch_bounds__(kMaxBlockThreads) void Attention(const AttentionLau
   const int kv_head = head / heads_per_kv;
   const int lane = static_cast<int>(threadIdx.x) % kLanes;
   const int first_element = lane * kSliceSize;
-  const int teams = static_cast<int>(blockDim.x) / kLanes * launch.cluster;
-  const int team = static_cast<int>(threadIdx.x) / kLanes * launch.cluster + rank;
+  const int teams = static_cast<int>(blockDim.x) / kLanes;
+  const int team = static_cast<int>(threadIdx.x) / kLanes;
+  const int tile = teams * kPositionsPerTeam;  // The cluster's blocks take tiles in turn.
   const PageWalker pages = {
       launch, params.page_table + int64_t{row / params.rows_per_sequence} * params.table_width,
       kv_head * params.page_size * params.head_size + first_element,
@@ -181,7 +179,14 @@ __global__ __launch_bounds__(kMaxBlockThreads) void Attention(const AttentionLau
   const bool in_range = position >= 0 && position < params.position_limit;
   const int history = in_range && launch.attends ? position : 0;
   CachedPositions<T, kAligned> cached;
-  pages.Load<Schedule>(team, teams, history, cached);
+  pages.Load<Schedule>(rank * tile + team, teams, history, cached);
+  // Blocks with no tile leave at once, so a short context pays almost nothing for the cluster.
+  const int active = max(1, min(launch.cluster, DivideUp(history, tile)));
+  if (rank >= active) return;
+  if constexpr (Schedule::kMaxCluster > 1) {
+    // A block must have started before another writes to it.
+    if (active > 1) Schedule::SynchronizeCluster();
+  }
   const int64_t own_offset = in_range ? pages.OffsetOf(position) : -1;
   const HeadPrologue<T> prologue(params, in_range ? position : -1);
 
@@ -206,7 +211,7 @@ __global__ __launch_bounds__(kMaxBlockThreads) void Attention(const AttentionLau
   const float own_score = TeamDot<kLanes>(query, key);
 
   PartialSoftmax<kSliceSize> softmax;
-  if (team == teams - 1) {
+  if (rank == 0 && team == teams - 1) {
     softmax.peak = own_score;
     softmax.total = own_offset < 0 ? NotANumber() : 1;
     const bool stores = launch.stores && own_offset >= 0 && head % heads_per_kv == 0;
@@ -220,14 +225,14 @@ __global__ __launch_bounds__(kMaxBlockThreads) void Attention(const AttentionLau
   }
   if (!launch.attends) return;
 
-  for (int done = teams * kPositionsPerTeam;; done += teams * kPositionsPerTeam) {
+  for (int next = (rank + active) * tile;; next += active * tile) {
     AttendTo<kLanes>(cached, query, softmax);
-    if (done >= history) break;
-    pages.Load<Schedule>(done + team, teams, history, cached);
+    if (next >= history) break;
+    pages.Load<Schedule>(next + team, teams, history, cached);
   }
   if (cached.bad_page) softmax.total = NotANumber();
   FinishHead<Schedule, kLanes>(
-      softmax, launch.cluster, rank, params.head_size, position < 0,
+      softmax, active, rank, params.head_size, position < 0,
       static_cast<T*>(params.out.data) + row * params.out.stride + head * params.head_size);
 }
 
@@ -236,15 +241,13 @@ backend::Result LaunchAttention(const backend::AttentionParams& params,
                                 const backend::KernelContext& context) {
   const int tasks =
       params.sequences * params.rows_per_sequence * (kAttends ? params.heads : params.kv_heads);
-  // With few heads, each is spread over more threads and blocks until the device is full.
-  const int multiprocessors = context.properties->multiprocessors;
-  int cluster = 1;
-  while (2 * cluster <= Schedule::kMaxCluster && 2 * cluster <= multiprocessors / tasks)
-    cluster *= 2;
-  int threads = kAttends && tasks <= multiprocessors ? (cluster > 1 ? 256 : kMaxBlockThreads) : 128;
-#ifdef REPRISE_TUNE
-#include "/tmp/tune/attention.inc"
-#endif
+  // While there are fewer heads than multiprocessors, each gets more threads. Beyond this many the
+  // idle ones cost a short context more than they save a long one.
+  constexpr int kThreadsPerHead = 2 * kMaxBlockThreads;
+  const int room = kAttends ? context.properties->multiprocessors / tasks : 0;
+  const bool narrow = Schedule::kMaxCluster > 1 && room >= 8 && params.head_size <= 64;
+  const int threads = room == 0 ? 128 : narrow ? kMaxBlockThreads / 2 : kMaxBlockThreads;
+  const int cluster = room >= 2 ? std::min(Schedule::kMaxCluster, kThreadsPerHead / threads) : 1;
   const AttentionLaunch launch = {params, kStores, kAttends,
                                   __builtin_ctz(static_cast<unsigned>(params.page_size)), cluster};
 

@@ -28,8 +28,8 @@ struct HeadSlice {
 #pragma unroll
     for (int v = 0; v < kVectors; ++v) {
       if constexpr (kAligned) {
-        vectors[v] = count > 0 ? Schedule::LoadStreaming(reinterpret_cast<const uint4*>(source) + v)
-                               : uint4{};
+        vectors[v] =
+            count > 0 ? Schedule::LoadShared(reinterpret_cast<const uint4*>(source) + v) : uint4{};
       } else {
         const auto word = [&](int i) {
           return i < count ? __float_as_uint(ToFloat(source[i])) : 0U;

@@ -47,14 +47,15 @@ struct FillElement : backend::FillNormalParams {
   }
 };
 
+template <class T>
 struct FinishElement : backend::EpilogueParams {
   __device__ void operator()(int64_t row, int64_t column) const {
-    Epilogue terms;
-    terms.LoadBias(epilogue, dtype, column, width);
-    terms.LoadResidual(epilogue, dtype, row, column);
+    Epilogue<T> terms;
+    terms.LoadBias(epilogue, column, width);
+    terms.LoadResidual(epilogue, row, column);
     const float* sum = sums + row * (epilogue.gated ? 2 * width : width) + column;
-    StoreAs(y_dtype, y.data, row * y.stride + column,
-            terms.Apply(epilogue, sum[0], epilogue.gated ? sum[width] : 0));
+    terms.Store(epilogue, sum[0], epilogue.gated ? sum[width] : 0, y_dtype, y.data,
+                row * y.stride + column);
   }
 };
 
@@ -69,7 +70,10 @@ void AddElementwise(backend::KernelTable& table) {
     return LaunchForEach(FillElement{params}, 1, params.count, context);
   }};
   table.epilogue = {[](const backend::EpilogueParams& params, const KernelContext& context) {
-    return LaunchForEach(FinishElement{params}, params.rows, params.width, context);
+    return VisitFloatType(params.dtype, [&](auto element) {
+      return LaunchForEach(FinishElement<decltype(element)>{params}, params.rows, params.width,
+                           context);
+    });
   }};
 }
 

@@ -8,30 +8,37 @@
 
 namespace reprise::gpu {
 
-// The terms of one output, loaded apart from their use so that a kernel can fetch them early.
+// The terms of one output, loaded apart from their use so that a kernel can fetch them early. They
+// keep their own type until then, because converting one would wait for its load.
+template <class T>
 struct Epilogue {
-  __device__ void LoadBias(const backend::EpilogueSpec& spec, DType dtype, int64_t column,
-                           int64_t width) {
+  __device__ void LoadBias(const backend::EpilogueSpec& spec, int64_t column, int64_t width) {
     if (spec.bias == nullptr) return;
-    bias = LoadAs(dtype, spec.bias, column);
-    if (spec.gated) value_bias = LoadAs(dtype, spec.bias, width + column);
+    bias = static_cast<const T*>(spec.bias)[column];
+    if (spec.gated) value_bias = static_cast<const T*>(spec.bias)[width + column];
   }
 
-  __device__ void LoadResidual(const backend::EpilogueSpec& spec, DType dtype, int64_t row,
-                               int64_t column) {
+  __device__ void LoadResidual(const backend::EpilogueSpec& spec, int64_t row, int64_t column) {
     if (spec.residual.data == nullptr) return;
-    residual = LoadAs(dtype, spec.residual.data, row * spec.residual.stride + column);
+    residual = static_cast<const T*>(spec.residual.data)[row * spec.residual.stride + column];
   }
 
   // `value_sum` counts only with a gate.
-  __device__ float Apply(const backend::EpilogueSpec& spec, float sum, float value_sum) const {
-    const float activated = backend::Activate(spec.activation, sum + bias);
-    return (spec.gated ? activated * (value_sum + value_bias) : activated) + residual;
+  __device__ void Store(const backend::EpilogueSpec& spec, float sum, float value_sum,
+                        DType y_dtype, void* y, int64_t index) const {
+    float result = backend::Activate(spec.activation, sum + ToFloat(bias));
+    if (spec.gated) result *= value_sum + ToFloat(value_bias);
+    result += ToFloat(residual);
+    if (y_dtype == DType::kF32) {
+      static_cast<float*>(y)[index] = result;
+    } else {
+      static_cast<T*>(y)[index] = FromFloat<T>(result);
+    }
   }
 
-  float bias = 0;
-  float value_bias = 0;
-  float residual = 0;
+  T bias = FromFloat<T>(0);
+  T value_bias = FromFloat<T>(0);
+  T residual = FromFloat<T>(0);
 };
 
 }  // namespace reprise::gpu

@@ -14,10 +14,20 @@
 
 namespace reprise::gpu {
 
-template <class T>
-inline constexpr DType kDTypeOf = std::is_same_v<T, float>  ? DType::kF32
-                                  : std::is_same_v<T, Half> ? DType::kF16
-                                                            : DType::kBf16;
+// One value's sum from each group of a block, and zeros beyond them. The padding spreads
+// neighbouring values over the banks of shared memory.
+struct alignas(16) GroupPartials {
+  __device__ __forceinline__ float Total() const {
+    float total = 0;
+#pragma unroll
+    for (int i = 0; i < kMaxBlockGroups; i += 4)
+      total += (sums[i] + sums[i + 1]) + (sums[i + 2] + sums[i + 3]);
+    return total;
+  }
+
+  float sums[kMaxBlockGroups];
+  float padding[4];
+};
 
 // A thread holds kLoads vectors of each of kRows weight rows. With a gate, the second half of a
 // block's rows are the values for the first half's gates.
@@ -26,7 +36,7 @@ __global__ __launch_bounds__(kMaxBlockThreads) void MatrixVector(
     const backend::LinearParams params) {
   constexpr int kSize = kVectorSize<T>;
   constexpr int kHalf = kRows > 1 ? kRows / 2 : 1;
-  __shared__ float partial[kMaxBlockGroups][kRows + 1];
+  __shared__ GroupPartials partials[kRows + 1];  // The last is for the squares of the input.
   Schedule::ReleaseNext();
 
   const backend::MatmulParams& matmul = params.matmul;
@@ -42,7 +52,7 @@ __global__ __launch_bounds__(kMaxBlockThreads) void MatrixVector(
   const int first_column = static_cast<int>(blockIdx.x >> row_bits) * columns;
 
   // Out-of-range rows and vectors repeat the last one. The former are never stored, and the latter
-  // are left out of the sums.
+  // meet an input of zero.
   int index[kLoads];
 #pragma unroll
   for (int i = 0; i < kLoads; ++i) index[i] = min(thread + i * threads, vectors - 1);
@@ -65,23 +75,29 @@ __global__ __launch_bounds__(kMaxBlockThreads) void MatrixVector(
   }
   const int column = first_column + thread;
   const bool stores = thread < columns && column < width;
-  Epilogue epilogue;
-  if (stores) epilogue.LoadBias(params.epilogue, kDTypeOf<T>, column, width);
-
-  Schedule::WaitForPrevious();
+  Epilogue<T> epilogue;
+  if (stores) epilogue.LoadBias(params.epilogue, column, width);
+  if (thread <= kRows) {
+    for (int group = threads / kGroupLanes; group < kMaxBlockGroups; ++group)
+      partials[thread].sums[group] = 0;
+  }
   const auto* x =
       reinterpret_cast<const uint4*>(static_cast<const T*>(matmul.x.data) + row * matmul.x.stride);
+
+  // From here on, the next kernel is waiting for this one.
+  Schedule::WaitForPrevious();
   uint4 inputs[kLoads];
 #pragma unroll
-  for (int i = 0; i < kLoads; ++i) inputs[i] = Schedule::LoadShared(x + index[i]);
-  if (stores) epilogue.LoadResidual(params.epilogue, kDTypeOf<T>, row, column);
+  for (int i = 0; i < kLoads; ++i) {
+    inputs[i] = thread + i * threads < vectors ? Schedule::LoadShared(x + index[i]) : uint4{};
+  }
+  if (stores) epilogue.LoadResidual(params.epilogue, row, column);
 
   // An RMS norm scales the whole row alike, so its scale is applied to the sums.
   float sums[kRows] = {};
   float squares = 0;
 #pragma unroll
   for (int i = 0; i < kLoads; ++i) {
-    if (thread + i * threads >= vectors) continue;
     float input[kSize];
     float other[kSize];
     Unpack<T>(inputs[i], input);
@@ -104,27 +120,21 @@ __global__ __launch_bounds__(kMaxBlockThreads) void MatrixVector(
   const int lane = thread % kGroupLanes;
   const float group_sum = GroupSums(sums, lane);
   if constexpr (kNorm) squares = LaneReduce(squares);
-  float* const mine = partial[thread / kGroupLanes];
-  if (lane % (kGroupLanes / kRows) == 0) mine[lane / (kGroupLanes / kRows)] = group_sum;
-  if (kNorm && lane == 0) mine[kRows] = squares;
+  const int group = thread / kGroupLanes;
+  if (lane % (kGroupLanes / kRows) == 0)
+    partials[lane / (kGroupLanes / kRows)].sums[group] = group_sum;
+  if (kNorm && lane == 0) partials[kRows].sums[group] = squares;
   __syncthreads();
   if (!stores) return;
 
-  float sum = 0;
-  float value_sum = 0;
-  squares = 0;
-#pragma unroll 4
-  for (int group = 0; group < threads / kGroupLanes; ++group) {
-    sum += partial[group][thread];
-    if (gated) value_sum += partial[group][thread + kHalf];
-    if constexpr (kNorm) squares += partial[group][kRows];
+  float scale = 1;
+  if constexpr (kNorm) {
+    scale = rsqrtf(__fdividef(partials[kRows].Total(), static_cast<float>(vectors * kSize)) +
+                   params.norm.epsilon);
   }
-  const float scale =
-      kNorm ? rsqrtf(__fdividef(squares, static_cast<float>(vectors * kSize)) + params.norm.epsilon)
-            : 1.0F;
-  StoreAs(matmul.y_dtype == DType::kF32 ? DType::kF32 : kDTypeOf<T>, matmul.y.data,
-          row * matmul.y.stride + column,
-          epilogue.Apply(params.epilogue, sum * scale, value_sum * scale));
+  epilogue.Store(params.epilogue, partials[thread].Total() * scale,
+                 gated ? partials[thread + kHalf].Total() * scale : 0, matmul.y_dtype,
+                 matmul.y.data, row * matmul.y.stride + column);
 }
 
 inline constexpr int kMaxRowLoads = 8;
@@ -164,12 +174,19 @@ backend::Result LaunchMatrixVector(const backend::LinearParams& params,
   const int64_t vectors = VectorsPerRow(params.matmul);
   return VisitFloatType(params.matmul.dtype, [&](auto element) {
     using T = decltype(element);
-#ifdef REPRISE_TUNE
-#include "/tmp/tune/linear.inc"
-#endif
-    if (vectors <= 128) return LaunchTile<Schedule, T, 1, 8>(params, context);
-    if (vectors <= 384) return LaunchTile<Schedule, T, 2, 4>(params, context);
-    if (vectors <= 2048) return LaunchTile<Schedule, T, 4, 2>(params, context);
+    constexpr int kTile = Schedule::kLoadsPerThread;
+    if (vectors <= kMaxBlockThreads) {
+      // Tall tiles spend the least on each weight after the wait, most of all with a norm to
+      // repeat in every block. But a short matrix needs enough blocks to fill the device.
+      const int64_t share = params.matmul.outputs / context.properties->multiprocessors;
+      if (share < 12) return LaunchTile<Schedule, T, 1, 4>(params, context);
+      if (share < 20 || params.norm.kind == ops::NormKind::kNone)
+        return LaunchTile<Schedule, T, 1, kTile / 2>(params, context);
+      return LaunchTile<Schedule, T, 1, kTile>(params, context);
+    }
+    if (vectors <= 2 * kMaxBlockThreads)
+      return LaunchTile<Schedule, T, 2, kTile / 2>(params, context);
+    if (vectors <= 4 * kMaxBlockThreads) return LaunchTile<Schedule, T, 4, 2>(params, context);
     return LaunchTile<Schedule, T, kMaxRowLoads, 2>(params, context);
   });
 }

@@ -16,9 +16,11 @@ struct LaunchShape {
 
 // The kernels of a decode step are templates over a schedule. This one runs them strictly one after
 // another; a vendor's may overlap them, so they all keep this rule: before WaitForPrevious, a
-// kernel writes no global memory and reads only what is sealed or settled, and every block waits.
+// kernel writes no global memory and reads only what is sealed or settled, and it does not end
+// until some block has waited.
 struct InOrder {
   static constexpr int kMaxCluster = 1;
+  static constexpr int kLoadsPerThread = 8;  // The most weight vectors worth holding at once.
 
   static bool RunsOn(const DeviceProperties& /*device*/) { return true; }
 
