@@ -1,0 +1,10 @@
+target_sources(reprise_decode PRIVATE file.cc hub.cc hub_cache.cc hub_client.cc hub_settings.cc
+               json.cc safetensors.cc)
+target_link_libraries(reprise_decode PRIVATE absl::str_format nlohmann_json::nlohmann_json)
+
+if(CURL_FOUND)
+  target_sources(reprise_decode PRIVATE http_curl.cc)
+  target_link_libraries(reprise_decode PRIVATE CURL::libcurl)
+else()
+  target_sources(reprise_decode PRIVATE http_absent.cc)
+endif()

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -24,17 +25,27 @@ inline constexpr size_t kMaxJsonDepth = 64;
 // than `max_bytes`.
 absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes = kMaxTextFileBytes);
 
+// Takes the members of one large object or array as they are parsed, so that they are never stored.
+// The container is left empty. In an array, `key` is empty.
+struct JsonSink {
+  std::vector<std::string> path;  // The keys that lead to the container.
+  std::function<absl::Status(const std::string& key, const Json& value)> take;
+};
+
 // One JSON value, after an optional byte order mark. The error (kBadFile) gives line and column.
-absl::StatusOr<Json> ParseJson(absl::string_view text);
+absl::StatusOr<Json> ParseJson(absl::string_view text, const std::vector<JsonSink>& sinks = {});
 
 // A file that holds one JSON object. Errors name the file; kNotFound means that it is absent.
-absl::StatusOr<Json> ReadJsonFile(const std::string& path);
+absl::StatusOr<Json> ReadJsonFile(const std::string& path, const std::vector<JsonSink>& sinks = {});
 
 // The value of `key`, or null if it is absent, is JSON's null, or `object` is not an object.
 const Json* FindField(const Json& object, absl::string_view key);
 
 // A value as an error message shows it: on one line, and cut short.
 std::string DescribeJson(const Json& value);
+
+// The same for a name that came from a file or a server.
+std::string Quoted(absl::string_view text);
 
 // Typed fields. T is bool, int, int64_t, float, double, std::string, or a std::vector of one of
 // them; or `const Json*`, for a nested object, which points into `object`. A whole number may be

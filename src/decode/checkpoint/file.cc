@@ -1,0 +1,90 @@
+#include "decode/checkpoint/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+#include <system_error>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+
+namespace reprise::decode {
+
+absl::StatusOr<File> File::Open(const std::string& path, int flags) {
+  File file(-1, path);
+  file.fd_ = open(path.c_str(), flags | O_CLOEXEC, 0666);
+  if (file.fd_ >= 0) return file;
+  if ((flags & O_CREAT) != 0) return file.LastError(Code::kUnavailable, "write");
+  return file.LastError(errno == ENOENT || errno == ENOTDIR ? Code::kNotFound : Code::kBadFile,
+                        "open");
+}
+
+File::~File() {
+  if (fd_ >= 0) close(fd_);
+}
+
+absl::StatusOr<size_t> File::Size() const {
+  struct stat info = {};
+  if (fstat(fd_, &info) != 0) return LastError(Code::kBadFile, "examine");
+  if (!S_ISREG(info.st_mode)) return Error(Code::kBadFile, path_, " is not a regular file");
+  return static_cast<size_t>(info.st_size);
+}
+
+absl::Status File::ReadAt(size_t offset, size_t bytes, void* out) const {
+  for (size_t done = 0; done < bytes;) {
+    const ssize_t count =
+        pread(fd_, static_cast<char*>(out) + done, bytes - done, static_cast<off_t>(offset + done));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return LastError(Code::kBadFile, "read");
+    if (count == 0) {
+      return Error(Code::kBadFile, path_, " became shorter while it was being read; try again");
+    }
+    done += count;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status File::Write(absl::string_view data) const {
+  while (!data.empty()) {
+    const ssize_t count = write(fd_, data.data(), data.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return LastError(Code::kUnavailable, "write");
+    data.remove_prefix(count);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status File::LastError(Code code, absl::string_view action) const {
+  const std::string reason = std::generic_category().message(errno);
+  return Error(code, "cannot ", action, " ", path_, ": ", reason);
+}
+
+bool PathExists(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+bool IsDirectory(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
+bool StaysInFolder(absl::string_view name) {
+  for (absl::string_view part : absl::StrSplit(name, '/')) {
+    if (part.empty() || part == "." || part == "..") return false;
+  }
+  return std::none_of(name.begin(), name.end(), absl::ascii_iscntrl);
+}
+
+absl::Status CheckNotLfsPointer(absl::string_view start) {
+  if (!absl::StartsWith(start, "version https://git-lfs")) return absl::OkStatus();
+  return Error(Code::kBadFile,
+               "this is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder");
+}
+
+}  // namespace reprise::decode

@@ -1,0 +1,243 @@
+#include "decode/checkpoint/json.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <limits>
+
+#include "absl/strings/match.h"
+#include "decode/checkpoint/file.h"
+
+namespace reprise::decode {
+namespace {
+
+// Why `text` is not JSON, given the parser's message and how many bytes it had read.
+absl::Status JsonSyntaxError(absl::string_view text, size_t read, absl::string_view message) {
+  REPRISE_RETURN_IF_ERROR(CheckNotLfsPointer(text));
+  if (absl::StartsWith(text, "\xFF\xFE") || absl::StartsWith(text, "\xFE\xFF")) {
+    return Error(Code::kBadFile, "the text is UTF-16; save it as UTF-8");
+  }
+  const absl::string_view before = text.substr(0, std::max<size_t>(read, 1) - 1);
+  const absl::string_view rest = text.substr(before.size());
+  absl::string_view reason;
+  if (absl::StartsWith(rest, "Infinity") || absl::StartsWith(rest, "NaN")) {
+    reason = "JSON has no Infinity or NaN; write a finite number";
+  } else if (rest.empty()) {
+    reason = "the text ends too early";
+  } else {
+    // Keep the cause alone: the message also quotes raw bytes, of any length.
+    reason = message.substr(0, std::min(message.find("; last read"), message.find(" parsing '")));
+    const size_t dash = reason.find(" - ");
+    reason.remove_prefix(dash != absl::string_view::npos ? dash + 3 : reason.find(' ') + 1);
+  }
+  const size_t line_start = before.rfind('\n') + 1;
+  return Error(Code::kBadFile, "invalid JSON at line ",
+               std::count(before.begin(), before.end(), '\n') + 1, ", column ",
+               before.size() - line_start + 1, ": ", reason);
+}
+
+// Builds a value from the parser's events, to a bounded depth, and feeds the sinks.
+class JsonBuilder final : public Json::json_sax_t {
+ public:
+  JsonBuilder(absl::string_view text, const std::vector<JsonSink>& sinks)
+      : text_(text), sinks_(sinks) {}
+
+  absl::StatusOr<Json> Parse() {
+    if (!Json::sax_parse(text_.begin(), text_.end(), this)) return status_;
+    return std::move(root_);
+  }
+
+  bool null() override { return Add(nullptr); }
+  bool boolean(bool value) override { return Add(value); }
+  bool number_integer(int64_t value) override { return Add(value); }
+  bool number_unsigned(uint64_t value) override { return Add(value); }
+  bool number_float(double value, const std::string&) override { return Add(value); }
+  bool string(std::string& value) override { return Add(value); }
+#if NLOHMANN_JSON_VERSION_MAJOR > 3 || NLOHMANN_JSON_VERSION_MINOR >= 8
+  bool binary(binary_t&) override { return Add(nullptr); }  // JSON text has no such value.
+#endif
+  bool start_object(size_t) override { return Open(Json::value_t::object); }
+  bool start_array(size_t) override { return Open(Json::value_t::array); }
+  bool end_object() override { return Close(); }
+  bool end_array() override { return Close(); }
+  bool key(std::string& name) override {
+    open_.back().key = name;
+    return true;
+  }
+  bool parse_error(size_t read, const std::string&, const Json::exception& error) override {
+    status_ = JsonSyntaxError(text_, read, error.what());
+    return false;
+  }
+
+ private:
+  struct Container {
+    Json value;
+    std::string key;  // Of the member being parsed.
+    const JsonSink* sink;
+  };
+
+  const JsonSink* FindSink() const {
+    for (const JsonSink& sink : sinks_) {
+      if (std::equal(sink.path.begin(), sink.path.end(), open_.begin(), open_.end(),
+                     [](const std::string& name, const Container& at) { return name == at.key; })) {
+        return &sink;
+      }
+    }
+    return nullptr;
+  }
+
+  bool Open(Json::value_t type) {
+    if (open_.size() == kMaxJsonDepth) {
+      status_ = Error(Code::kBadFile, "JSON is nested more than ", kMaxJsonDepth, " levels deep");
+      return false;
+    }
+    open_.push_back({Json(type), "", FindSink()});
+    return true;
+  }
+
+  bool Close() {
+    Json value = std::move(open_.back().value);
+    open_.pop_back();
+    return Add(std::move(value));
+  }
+
+  bool Add(Json value) {
+    if (open_.empty()) {
+      root_ = std::move(value);
+      return true;
+    }
+    Container& parent = open_.back();
+    if (parent.sink != nullptr) {
+      status_ = parent.sink->take(parent.key, value);
+    } else if (parent.value.is_array()) {
+      parent.value.push_back(std::move(value));
+    } else {
+      parent.value[parent.key] = std::move(value);
+    }
+    return status_.ok();
+  }
+
+  absl::string_view text_;
+  const std::vector<JsonSink>& sinks_;
+  std::vector<Container> open_;
+  Json root_;
+  absl::Status status_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes) {
+  REPRISE_ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDONLY));
+  std::string text;
+  text.reserve(std::min(file.Size().value_or(0), max_bytes));  // A pipe has no size.
+  std::vector<char> block(size_t{1} << 16);
+  while (true) {
+    const ssize_t count = read(file.fd(), block.data(), block.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return file.LastError(Code::kBadFile, "read");
+    if (count == 0) return text;
+    if (text.size() + count > max_bytes) {
+      return Error(Code::kBadFile, path, " is longer than the limit of ", max_bytes, " bytes");
+    }
+    text.append(block.data(), count);
+  }
+}
+
+absl::StatusOr<Json> ParseJson(absl::string_view text, const std::vector<JsonSink>& sinks) {
+  return JsonBuilder(text, sinks).Parse();
+}
+
+absl::StatusOr<Json> ReadJsonFile(const std::string& path, const std::vector<JsonSink>& sinks) {
+  REPRISE_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  absl::StatusOr<Json> json = ParseJson(text, sinks);
+  if (!json.ok()) return Annotate(json.status(), path);
+  if (!json->is_object()) {
+    return Error(Code::kBadFile, path, ": expected a JSON object, not ", DescribeJson(*json));
+  }
+  return json;
+}
+
+const Json* FindField(const Json& object, absl::string_view key) {
+  const auto found = object.find(std::string(key));
+  return found == object.end() || found->is_null() ? nullptr : &*found;
+}
+
+std::string DescribeJson(const Json& value) {
+  constexpr size_t kMaxLength = 120;
+  std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+  if (text.size() > kMaxLength) text.replace(kMaxLength, std::string::npos, "...");
+  return text;
+}
+
+std::string Quoted(absl::string_view text) { return DescribeJson(std::string(text)); }
+
+namespace json_internal {
+
+absl::Status WrongType(const Json& value, absl::string_view key, absl::string_view expected) {
+  return Error(Code::kBadFile, Quoted(key), " must be ", expected, ", not ", DescribeJson(value));
+}
+
+absl::Status Convert(const Json& value, absl::string_view key, bool* out) {
+  if (!value.is_boolean()) return WrongType(value, key, "true or false");
+  *out = value.get<bool>();
+  return absl::OkStatus();
+}
+
+absl::Status Convert(const Json& value, absl::string_view key, int64_t* out) {
+  if (!value.is_number() || std::trunc(value.get<double>()) != value.get<double>()) {
+    return WrongType(value, key, "a whole number");
+  }
+  // Past 2^53 a floating-point spelling no longer names one whole number.
+  const bool too_large =
+      value.is_number_float()
+          ? std::abs(value.get<double>()) > 0x1p53
+          : value.is_number_unsigned() &&
+                value.get<uint64_t>() > uint64_t{std::numeric_limits<int64_t>::max()};
+  if (too_large) return WrongType(value, key, "a whole number that fits in 64 bits");
+  *out = value.get<int64_t>();
+  return absl::OkStatus();
+}
+
+absl::Status Convert(const Json& value, absl::string_view key, int* out) {
+  int64_t wide = 0;
+  REPRISE_RETURN_IF_ERROR(Convert(value, key, &wide));
+  if (wide < std::numeric_limits<int>::min() || wide > std::numeric_limits<int>::max()) {
+    return WrongType(value, key, "a whole number that fits in 32 bits");
+  }
+  *out = static_cast<int>(wide);
+  return absl::OkStatus();
+}
+
+absl::Status Convert(const Json& value, absl::string_view key, double* out) {
+  if (!value.is_number()) return WrongType(value, key, "a number");
+  *out = value.get<double>();
+  return absl::OkStatus();
+}
+
+absl::Status Convert(const Json& value, absl::string_view key, float* out) {
+  double wide = 0;
+  REPRISE_RETURN_IF_ERROR(Convert(value, key, &wide));
+  if (std::abs(wide) > std::numeric_limits<float>::max()) {
+    return WrongType(value, key, "a number that fits in 32 bits");
+  }
+  *out = static_cast<float>(wide);
+  return absl::OkStatus();
+}
+
+absl::Status Convert(const Json& value, absl::string_view key, std::string* out) {
+  if (!value.is_string()) return WrongType(value, key, "a string");
+  *out = value.get<std::string>();
+  return absl::OkStatus();
+}
+
+absl::Status Convert(const Json& value, absl::string_view key, const Json** out) {
+  if (!value.is_object()) return WrongType(value, key, "an object");
+  *out = &value;
+  return absl::OkStatus();
+}
+
+}  // namespace json_internal
+}  // namespace reprise::decode
