@@ -5,6 +5,7 @@ reprise_configure_target(reprise_test_support)
 target_include_directories(reprise_test_support PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(reprise_test_support PUBLIC reprise::runtime GTest::gmock GTest::gtest)
 
+set(REPRISE_EXPECT_OUTPUT "${CMAKE_CURRENT_SOURCE_DIR}/support/expect_output.cmake")
 set(REPRISE_STANDIN_PLUGINS "${PROJECT_BINARY_DIR}/standin/cuda")
 
 # A GoogleTest program. Its files compile as one unit, so their names must not clash.
@@ -35,7 +36,8 @@ function(reprise_add_test name)
     list(APPEND environment ${arg_ENVIRONMENT})
     add_test(NAME ${backend}.${name} COMMAND ${arg_COMMAND})
     set_tests_properties(${backend}.${name} PROPERTIES LABELS "${labels}"
-                         ENVIRONMENT "${environment}" SKIP_RETURN_CODE 77 TIMEOUT 900)
+                         ENVIRONMENT "${environment}" SKIP_RETURN_CODE 77
+                         SKIP_REGULAR_EXPRESSION "SKIPPED SCRIPT: " TIMEOUT 900)
   endforeach()
 endfunction()
 
@@ -45,6 +47,7 @@ add_subdirectory(runtime)
 add_subdirectory(conformance)
 if(REPRISE_BUILD_OPS)
   add_subdirectory(ops)
+  add_subdirectory(examples)
 endif()
 if(REPRISE_BUILD_DECODE)
   add_subdirectory(checkpoint)

@@ -13,6 +13,7 @@ function(reprise_add_standin_plugin part)
   reprise_add_plugin(${target} reprise_cuda_${part} "${REPRISE_STANDIN_PLUGINS}" ${ARGN})
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}/src/cuda")
   reprise_use_standin(${target})
+  add_dependencies(reprise_test_support ${target})
 endfunction()
 
 reprise_add_standin_plugin(driver ${REPRISE_GPU_DRIVER_SOURCES})

@@ -4,6 +4,7 @@ reprise_add_plugin(reprise_cuda_driver reprise_cuda_driver "${plugins}" ${REPRIS
 target_include_directories(reprise_cuda_driver PRIVATE .)
 target_link_libraries(reprise_cuda_driver PRIVATE CUDA::cudart)
 install(TARGETS reprise_cuda_driver LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/reprise)
+add_dependencies(reprise_runtime reprise_cuda_driver)
 
 if(NOT REPRISE_BUILD_OPS)
   return()
@@ -22,3 +23,4 @@ target_include_directories(reprise_cuda_kernels PRIVATE .)
 target_compile_definitions(reprise_cuda_kernels PRIVATE REPRISE_HAVE_TUNED_KERNELS)
 target_link_libraries(reprise_cuda_kernels PRIVATE reprise_cuda_tuned CUDA::cublas)
 install(TARGETS reprise_cuda_kernels LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/reprise)
+add_dependencies(reprise_ops reprise_cuda_kernels)
