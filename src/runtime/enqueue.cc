@@ -79,6 +79,14 @@ absl::Status Submit(StreamState& stream, const char* name, absl::Span<const Buff
   return status.ok() ? status : Annotate(status, Describe(name, where));
 }
 
+void HoldBackFor(StreamState& stream, const BufferView& view) {
+  if (!view.tracked() || Access::WasFreed(view)) return;
+  Block& block = *Access::BlockOf(view);
+  if (block.temporary_of.load(std::memory_order_acquire) == nullptr) {
+    block.pool->AddUser(block, stream);
+  }
+}
+
 }  // namespace internal
 
 absl::Status Enqueue(StreamView stream, const char* name, absl::Span<const BufferView> buffers,

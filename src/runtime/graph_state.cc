@@ -7,6 +7,7 @@
 #include "runtime/capture_state.h"
 #include "runtime/device_state.h"
 #include "runtime/stream_state.h"
+#include "runtime/submit.h"
 
 namespace reprise::internal {
 
@@ -39,6 +40,10 @@ GraphState::~GraphState() {
   std::unique_lock lock(arena_->mutex);
   std::shared_ptr<StreamState> stream = launched_ == nullptr ? nullptr : arena_->latest_stream;
   lock.unlock();
+  if (stream != nullptr) {
+    // A raw kernel may use a kept buffer without having declared it.
+    for (const Buffer& buffer : kept_buffers_) HoldBackFor(*stream, buffer);
+  }
   kept_alive_.push_back(std::move(launched_));
   kept_alive_.push_back(std::move(native_));
   device().Retire(std::make_shared<std::vector<std::shared_ptr<void>>>(std::move(kept_alive_)),

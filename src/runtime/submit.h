@@ -20,6 +20,10 @@ absl::Status Submit(StreamState& stream, const char* name, absl::Span<const Buff
                     Reach reach, absl::FunctionRef<absl::Status(void*)> launch,
                     SourceLocation where);
 
+// Keeps a buffer out of the pool, once freed, until `stream` has finished with it. This is not
+// work, so nothing refuses it. Views that own no pooled memory are passed over.
+void HoldBackFor(StreamState& stream, const BufferView& view);
+
 }  // namespace reprise::internal
 
 #endif  // REPRISE_RUNTIME_SUBMIT_H_
