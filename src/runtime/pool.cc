@@ -7,6 +7,7 @@
 #include "runtime/access.h"
 #include "runtime/block_pool.h"
 #include "runtime/device_state.h"
+#include "runtime/submit.h"
 
 namespace reprise {
 
@@ -44,13 +45,10 @@ absl::Status Pool::Free(StreamView stream, void* data, SourceLocation where) con
     return Error(Code::kInvalidArgument, internal::Describe("Pool::Free", where),
                  ": the pointer is not from this pool's Allocate, or was already freed");
   }
-  absl::Status status = Use(stream, entry.mapped(), where);
-  // The stream's work may be using the memory, so after a refusal the caller still owns it.
-  if (CodeOf(status) == Code::kWrongDevice) {
-    lock.lock();
-    lent.buffers.insert(std::move(entry));
-  }
-  return status;
+  internal::StreamState& queue = internal::Access::State(stream);
+  internal::HoldBackFor(queue, entry.mapped());
+  // Captured work may have used the memory too, and then it passes to the graph.
+  return queue.capturing() ? Use(stream, entry.mapped(), where) : absl::OkStatus();
 }
 
 absl::StatusOr<BufferView> Pool::ViewOf(const void* data, size_t size) const {
