@@ -1,15 +1,23 @@
 #include "reprise/pool.h"
 
+#include <iterator>
 #include <mutex>
 #include <utility>
 
 #include "reprise/enqueue.h"
 #include "runtime/access.h"
 #include "runtime/block_pool.h"
+#include "runtime/capture_state.h"
 #include "runtime/device_state.h"
 #include "runtime/submit.h"
 
 namespace reprise {
+namespace {
+
+// A temporary whose capture ended without it being freed. Its address may be in use again.
+bool Escaped(const Buffer& lent) { return internal::Access::WasFreed(lent); }
+
+}  // namespace
 
 PoolStats Pool::stats() const { return pool_->Stats(); }
 void Pool::SetLimit(size_t bytes) const { pool_->SetLimit(bytes); }
@@ -28,10 +36,20 @@ absl::StatusOr<void*> Pool::Allocate(StreamView stream, size_t bytes, SourceLoca
   void* const data = buffer.data();
   if (data == nullptr) return data;
   auto& lent = pool_->lent();
-  const std::lock_guard lock(lent.mutex);
-  // An entry already there is a temporary whose capture ended without it being freed.
-  lent.buffers.insert_or_assign(static_cast<const char*>(data), std::move(buffer));
-  return data;
+  {
+    const std::lock_guard lock(lent.mutex);
+    Buffer& entry = lent.buffers[static_cast<const char*>(data)];
+    if (!entry.view().tracked() || Escaped(entry)) {
+      entry = std::move(buffer);
+      return data;
+    }
+  }
+  const absl::Status clash =
+      Error(Code::kNotAllowedInCapture, internal::Describe("Pool::Allocate", where),
+            ": another open capture that shares its arena holds the same pointer; use "
+            "Buffer::Allocate, or capture one graph at a time");
+  const auto capture = internal::Access::State(stream).capture();
+  return capture == nullptr ? clash : capture->Fail(clash);
 }
 
 absl::Status Pool::Free(StreamView stream, void* data, SourceLocation where) const {
@@ -56,8 +74,12 @@ absl::StatusOr<BufferView> Pool::ViewOf(const void* data, size_t size) const {
   const auto* address = static_cast<const char*>(data);
   auto& lent = pool_->lent();
   const std::lock_guard lock(lent.mutex);
-  if (auto entry = lent.buffers.upper_bound(address); entry != lent.buffers.begin()) {
-    --entry;
+  const auto after = lent.buffers.upper_bound(address);
+  while (after != lent.buffers.begin() && Escaped(std::prev(after)->second)) {
+    lent.buffers.erase(std::prev(after));
+  }
+  if (after != lent.buffers.begin()) {
+    const auto entry = std::prev(after);
     const BufferView view = entry->second.Slice(static_cast<size_t>(address - entry->first), size);
     if (view.valid()) return view;
   }
