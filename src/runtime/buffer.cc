@@ -37,9 +37,13 @@ absl::StatusOr<Buffer> Buffer::AllocateOutput(StreamView stream, size_t bytes,
                                               SourceLocation where) {
   if (bytes == 0) return Buffer();
   internal::StreamState& queue = Access::State(stream);
+  const auto capture = queue.capture();
+  if (capture == nullptr) {
+    REPRISE_RETURN_IF_ERROR(queue.CheckNotCapturing("Buffer::AllocateOutput", "", where));
+  }
   absl::StatusOr<Buffer> buffer =
       queue.device().pool().Allocate(&queue, BlockPool::Reuse::kIdleOnly, bytes, where);
-  if (const auto capture = queue.capture()) {
+  if (capture != nullptr) {
     if (!buffer.ok()) return capture->Fail(buffer.status());
     // Raw kernels in the capture may write it without declaring it.
     REPRISE_RETURN_IF_ERROR(Use(stream, *buffer, where));
