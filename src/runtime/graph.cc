@@ -62,9 +62,12 @@ absl::Status Arena::Reserve(size_t bytes, SourceLocation where) const {
   REPRISE_ASSIGN_OR_RETURN(
       Buffer memory,
       state_->device.pool().Allocate(nullptr, internal::BlockPool::Reuse::kIdleOnly, bytes, where));
-  // The old block is freed after the lock is released, which is what makes its graphs stale.
-  const std::lock_guard lock(state_->mutex);
+  std::unique_lock lock(state_->mutex);
   if (memory.size() > state_->memory.size()) std::swap(memory, state_->memory);
+  lock.unlock();
+  // This makes the old block's graphs stale. It needs the tracking mutex even if there are none,
+  // because an open capture may be about to place a temporary there.
+  if (memory.view().tracked()) internal::FreeUnderGraphs(memory);
   return absl::OkStatus();
 }
 
