@@ -21,6 +21,7 @@ void GraphKey::Add(const BufferView& view) {
   Add(internal::Access::GenerationOf(view));
   Add(reinterpret_cast<uintptr_t>(view.data()));
   Add(view.size());
+  Add(view.read_only());
 }
 
 void GraphKey::Add(const TensorView& view) {
