@@ -7,6 +7,7 @@
 #include <set>
 #include <system_error>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -33,8 +34,13 @@ absl::StatusOr<void*> LoadPluginEntry(absl::string_view backend, absl::string_vi
     if (std::error_code ignored; !std::filesystem::exists(path, ignored)) continue;
     void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (library == nullptr) {
-      return Error(Code::kNoDevice, "the ", backend, " ", part, " plug-in does not load (",
-                   dlerror(), "); put the SDK's libraries on LD_LIBRARY_PATH");
+      const std::string reason = dlerror();
+      // The loader's message begins with the file that is at fault.
+      const bool damaged = absl::StartsWith(reason, path);
+      return Error(damaged ? Code::kBadFile : Code::kNoDevice, "the ", backend, " ", part,
+                   " plug-in does not load (", reason, "); ",
+                   damaged ? "rebuild it against the installed SDK"
+                           : "put the SDK's libraries on LD_LIBRARY_PATH");
     }
     if (void* entry = dlsym(library, entry_point); entry != nullptr) return entry;
     return Error(Code::kBadFile, path, " is not a Reprise plug-in: it has no ", entry_point);
