@@ -301,6 +301,9 @@ class CpuDriver final : public backend::Driver {
   }
 
   Result GetCaptureId(StreamHandle stream, uint64_t* id) override {
+    if (stream == nullptr) {
+      return {Code::kInvalidArgument, 0, "GetCaptureId", "the CPU has no default stream"};
+    }
     const std::shared_ptr<Recording> recording = QueueOf(stream).recording();
     *id = recording != nullptr ? recording->id : 0;
     return {};
