@@ -103,7 +103,8 @@ absl::Status CaptureState::EndInDriver() {
     const auto fence = Fence::Record(device_, members_[i].stream->native());
     status.Update(fence.ok() ? (*fence)->Hold(origin) : fence.status());
   }
-  status.Update(device_.Call(&backend::Driver::EndCapture, origin, &graph_->native().graph));
+  status.Update(
+      device_.CallToRelease(&backend::Driver::EndCapture, origin, &graph_->native().graph));
   return status;
 }
 

@@ -60,7 +60,17 @@ class DeviceState {
     return guard.status().ok() ? work() : guard.status();
   }
 
-  // Call, for destructors, which can only log a failure.
+  // Call, for one that gives something up and so goes ahead even if the device cannot be made
+  // current. Its handle names the device.
+  template <class... Params, class... Args>
+  absl::Status CallToRelease(backend::Result (backend::Driver::*method)(Params...),
+                             const Args&... args) {
+    REPRISE_RETURN_IF_ERROR(Usable());
+    const DeviceGuard guard(handle());
+    return Check((driver_.*method)(args...));
+  }
+
+  // The same, for destructors, which can only log a failure.
   void Destroy(backend::Result (backend::Driver::*method)(void*), void* handle);
 
   Device handle();
