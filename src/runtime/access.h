@@ -18,6 +18,7 @@ struct Access {
   static EventState& State(const Event& event) { return *event.state_; }
   static const std::shared_ptr<ArenaState>& State(const Arena& arena) { return arena.state_; }
   static Device Handle(DeviceState& device) { return Device(&device); }
+  static StreamView Handle(StreamState& stream) { return StreamView(&stream); }
 
   static DeviceState* DeviceOf(const BufferView& view) { return view.device_; }
   static Block* BlockOf(const BufferView& view) { return view.block_; }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/access.h"
+#include "runtime/capture_hook.h"
 #include "runtime/device_state.h"
 #include "runtime/stream_state.h"
 
@@ -11,6 +12,7 @@ namespace reprise::internal {
 namespace {
 
 thread_local CaptureState* capture_of_running_body = nullptr;
+std::atomic<CaptureHook> capture_hook{nullptr};
 
 absl::Status CaptureEndedError() {
   return Error(Code::kNotAllowedInCapture, "the capture has already ended");
@@ -40,10 +42,20 @@ absl::StatusOr<std::shared_ptr<CaptureState>> CaptureState::Begin(StreamState& s
                  arena->device.name(), " and the stream on ", device.name());
   }
   std::unique_lock arena_lock(arena->mutex);
+  std::shared_ptr<void> attachment = arena->attachment;
+  arena_lock.unlock();
+  if (const CaptureHook hook = capture_hook.load()) {
+    const CaptureBodyScope eager_work_is_meant(nullptr);
+    REPRISE_RETURN_IF_ERROR(hook(Access::Handle(stream), attachment));
+  }
+  arena_lock.lock();
+  arena->attachment = attachment;
   const BufferView arena_memory = arena->memory;
   arena_lock.unlock();
 
   auto capture = std::make_shared<CaptureState>(std::move(arena), arena_memory);
+  capture->attachment_ = attachment.get();
+  capture->graph_->KeepAlive(std::move(attachment));
   capture->members_.push_back({stream.shared_from_this(), where, {}, {}});
   device.AddCapture(capture);
   const absl::Status entered = stream.EnterCapture(
@@ -230,8 +242,15 @@ void CaptureState::FreeTemporary(Block& alias) {
   alias.pool->ReleaseAlias(alias);
 }
 
-CaptureBodyScope::CaptureBodyScope(CaptureState& capture)
-    : outer_(std::exchange(capture_of_running_body, &capture)) {}
+void SetCaptureHook(CaptureHook hook) { capture_hook.store(hook); }
+
+void* CaptureAttachment(StreamView stream) {
+  const auto capture = Access::State(stream).capture();
+  return capture == nullptr ? nullptr : capture->attachment();
+}
+
+CaptureBodyScope::CaptureBodyScope(CaptureState* capture)
+    : outer_(std::exchange(capture_of_running_body, capture)) {}
 
 CaptureBodyScope::~CaptureBodyScope() { capture_of_running_body = outer_; }
 

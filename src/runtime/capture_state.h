@@ -35,6 +35,7 @@ class CaptureState : public std::enable_shared_from_this<CaptureState> {
   DeviceState& device() const { return device_; }
   uint64_t id() const { return id_; }
   std::thread::id thread() const { return thread_; }  // The one that began it.
+  void* attachment() const { return attachment_; }
   bool failed() const;
 
   // Records `error` if it is the first, and returns it.
@@ -71,6 +72,7 @@ class CaptureState : public std::enable_shared_from_this<CaptureState> {
   const std::thread::id thread_ = std::this_thread::get_id();
   const BufferView arena_memory_;
   std::atomic<uint64_t> id_{0};
+  void* attachment_ = nullptr;
 
   absl::Status first_error_;
   std::vector<Member> members_;  // The first began the capture. Empty once it has ended.
@@ -82,7 +84,7 @@ class CaptureState : public std::enable_shared_from_this<CaptureState> {
 // from every replay.
 class CaptureBodyScope {
  public:
-  explicit CaptureBodyScope(CaptureState& capture);
+  explicit CaptureBodyScope(CaptureState* capture);  // Null suspends an outer scope.
   CaptureBodyScope(const CaptureBodyScope&) = delete;
   CaptureBodyScope& operator=(const CaptureBodyScope&) = delete;
   ~CaptureBodyScope();

@@ -36,7 +36,7 @@ absl::StatusOr<std::unique_ptr<GraphState>> CaptureBody(StreamView stream, Graph
                            CaptureState::Begin(Access::State(stream), std::move(arena), where));
   absl::Cleanup if_thrown = [&] { capture->End().IgnoreError(); };
   {
-    const internal::CaptureBodyScope scope(*capture);
+    const internal::CaptureBodyScope scope(capture.get());
     capture->Fail(body()).IgnoreError();
   }
   std::move(if_thrown).Cancel();

@@ -24,6 +24,7 @@ struct ArenaState {
   DeviceState& device;
   std::mutex mutex;  // Held for the whole of a launch.
   Buffer memory;
+  std::shared_ptr<void> attachment;  // The capture hook's.
   // Each launch waits for the one before, so this stream's work covers them all.
   std::shared_ptr<StreamState> latest_stream;
 };
