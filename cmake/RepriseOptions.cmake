@@ -11,6 +11,7 @@ cmake_dependent_option(REPRISE_BUILD_DECODE "Build reprise::decode and the repri
                        REPRISE_BUILD_OPS OFF)
 cmake_dependent_option(REPRISE_BUILD_EXAMPLES "Build the examples" ${REPRISE_IS_TOP_LEVEL}
                        REPRISE_BUILD_DECODE OFF)
+cmake_dependent_option(REPRISE_BUILD_BENCHMARKS "Build the benchmarks" OFF REPRISE_BUILD_OPS OFF)
 option(REPRISE_BUILD_TESTS "Build the tests" ${REPRISE_IS_TOP_LEVEL})
 option(REPRISE_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 

@@ -1,0 +1,21 @@
+# build/bin/runtime_benchmark: Reprise's calls beside those of its peers. See docs/benchmarks.md.
+find_package(benchmark 1.6 REQUIRED)
+
+reprise_add_executable(runtime_benchmark reprise_calls.cc)
+target_link_libraries(runtime_benchmark PRIVATE reprise::ops benchmark::benchmark_main)
+if(NOT REPRISE_HAVE_CUDA)
+  return()
+endif()
+
+target_sources(runtime_benchmark PRIVATE cuda_calls.cu)
+reprise_configure_cuda_target(runtime_benchmark)
+
+set(REPRISE_BENCH_TORCH_DIR "" CACHE PATH "The torch folder of a CUDA build of PyTorch, to time too")
+if(REPRISE_BENCH_TORCH_DIR)
+  target_sources(runtime_benchmark PRIVATE torch_calls.cc)
+  target_include_directories(runtime_benchmark SYSTEM PRIVATE "${REPRISE_BENCH_TORCH_DIR}/include")
+  target_link_directories(runtime_benchmark PRIVATE "${REPRISE_BENCH_TORCH_DIR}/lib")
+  target_link_libraries(runtime_benchmark PRIVATE c10 c10_cuda)
+  # What PyTorch needs in turn is found when the program starts.
+  target_link_options(runtime_benchmark PRIVATE LINKER:--allow-shlib-undefined)
+endif()

@@ -1,0 +1,138 @@
+// The host's cost of Reprise's own calls, on the device that REPRISE_BENCH_DEVICE names.
+#include <cstdlib>
+#include <iostream>
+#include <utility>
+#include <vector>
+
+#include "reprise/ops.h"
+#include "reprise/runtime.h"
+#include "workloads.h"
+
+namespace reprise::benchmarks {
+namespace {
+
+void Check(const absl::Status& status) {
+  if (status.ok()) return;
+  std::cerr << status.message() << "\n";
+  std::_Exit(1);
+}
+
+template <class T>
+T Take(absl::StatusOr<T>&& result) {
+  Check(result.status());
+  return *std::move(result);
+}
+
+Device BenchDevice() {
+  static const Device kDevice = [] {
+    const char* name = std::getenv("REPRISE_BENCH_DEVICE");
+    return Take(Device::Open(name == nullptr ? "auto" : name));
+  }();
+  return kDevice;
+}
+
+struct OwnStream {
+  void Drain() const { Check(stream.Synchronize()); }
+  void Trim() const { Check(pool.Trim()); }
+  size_t ReservedBytes() const { return pool.stats().reserved_bytes; }
+
+  const Pool pool = BenchDevice().pool();
+  const Stream stream = Take(Stream::Create(BenchDevice()));
+};
+
+struct Buffers : OwnStream {
+  using Handle = Buffer;
+  void Allocate(Buffer& buffer, size_t bytes) const {
+    buffer = Take(Buffer::Allocate(stream, bytes));
+  }
+  static void Free(Buffer& buffer) { buffer.Reset(); }
+};
+
+struct Pointers : OwnStream {
+  using Handle = void*;
+  void Allocate(void*& data, size_t bytes) const { data = Take(pool.Allocate(stream, bytes)); }
+  void Free(void*& data) const { Check(pool.Free(stream, data)); }
+};
+
+void Guard(benchmark::State& state) {
+  const Device device = BenchDevice();
+  for ([[maybe_unused]] auto _ : state) {
+    const DeviceGuard guard(device);
+    benchmark::DoNotOptimize(&guard);
+  }
+}
+
+void RecordEvent(benchmark::State& state) {
+  const OwnStream own;
+  Event event = Take(Event::Create(BenchDevice()));
+  TimeQueuedCalls(
+      state, [&] { Check(event.Record(own.stream)); }, [&] { own.Drain(); });
+}
+
+void QueryEvent(benchmark::State& state) {
+  const OwnStream own;
+  Event event = Take(Event::Create(BenchDevice()));
+  Check(event.Record(own.stream));
+  own.Drain();
+  for ([[maybe_unused]] auto _ : state) Check(event.Query());
+}
+
+void QueryCapture(benchmark::State& state) {
+  const OwnStream own;
+  for ([[maybe_unused]] auto _ : state) benchmark::DoNotOptimize(own.stream.GetCaptureInfo());
+}
+
+// One small operator, which is one kernel.
+struct OneNorm : OwnStream {
+  static constexpr int64_t kWidth = 128;
+
+  OneNorm() { Check(Fill(stream, x.memory(), 0)); }
+  absl::Status operator()() const { return ops::RmsNorm(stream, x, x, weight, 1e-5F); }
+
+  const Tensor x = Take(Tensor::Allocate(stream, DType::kF32, {1, kWidth}));
+  const ops::Weight weight = Take(
+      ops::Weight::FromHost(stream, DType::kF32, {kWidth}, std::vector<float>(kWidth, 1).data()));
+};
+
+void CallOperator(benchmark::State& state) {
+  const OneNorm norm;
+  TimeQueuedCalls(
+      state, [&] { Check(norm()); }, [&] { norm.Drain(); });
+}
+
+void LaunchGraph(benchmark::State& state) {
+  const OneNorm norm;
+  const Graph graph = Take(Graph::Capture(norm.stream, norm));
+  TimeQueuedCalls(
+      state, [&] { Check(graph.Launch(norm.stream)); }, [&] { norm.Drain(); });
+}
+
+void HitGraphCache(benchmark::State& state) {
+  const OneNorm norm;
+  GraphCache cache({GraphMode::kOn});
+  TimeQueuedCalls(
+      state, [&] { Check(cache.Run(norm.stream, {1}, norm)); }, [&] { norm.Drain(); });
+}
+
+REPRISE_BENCHMARK("allocate_1MiB/reprise", AllocateOneMiB<Buffers>);
+REPRISE_BENCHMARK("allocate_1MiB/reprise_by_pointer", AllocateOneMiB<Pointers>);
+REPRISE_BENCHMARK("allocate_mixed/reprise", AllocateMixed<Buffers>);
+REPRISE_BENCHMARK("allocate_mixed/reprise_by_pointer", AllocateMixed<Pointers>);
+BENCHMARK(AllocateAmongMany<Buffers>)
+    ->Name("allocate_among/reprise")
+    ->RangeMultiplier(10)
+    ->Range(100, 100000);
+// Reserved memory after ever longer runs of one random workload.
+BENCHMARK(AllocateMixed<Buffers>)->Name("reserved_after/reprise")->Iterations(100000);
+BENCHMARK(AllocateMixed<Buffers>)->Name("reserved_after/reprise")->Iterations(1000000);
+BENCHMARK(AllocateMixed<Buffers>)->Name("reserved_after/reprise")->Iterations(10000000);
+REPRISE_BENCHMARK("device_guard/reprise", Guard);
+REPRISE_QUEUE_BENCHMARK("event_record/reprise", RecordEvent);
+REPRISE_BENCHMARK("event_query/reprise", QueryEvent);
+REPRISE_BENCHMARK("capture_query/reprise", QueryCapture);
+REPRISE_QUEUE_BENCHMARK("kernel_launch/reprise_operator", CallOperator);
+REPRISE_QUEUE_BENCHMARK("graph_launch/reprise", LaunchGraph);
+REPRISE_QUEUE_BENCHMARK("graph_launch/reprise_cache_hit", HitGraphCache);
+
+}  // namespace
+}  // namespace reprise::benchmarks
