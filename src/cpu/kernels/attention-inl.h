@@ -89,17 +89,15 @@ inline void AttendPart(const backend::AttentionParams& p, int64_t row, int64_t f
   for (int64_t first = begin; first < end; first += kKeyBlock) {
     const int64_t count = std::min(kKeyBlock, end - first);
     ReadEntries(p, p.keys, row, kv_head, first, count, entries);
-    for (int64_t k = 0; k < count; k += kDotRows) {
-      DotTile tile{{}, width, 0, queries, width, &scores[0][k], kKeyBlock};
-      PointAtRows(entries, width * int64_t{sizeof(float)}, k, count, tile.rows);
-      MultiplyDotsOf<F32Product>(tile, heads);
-    }
+    MultiplyDots<F32Product>(
+        {reinterpret_cast<const char*>(entries), width * int64_t{sizeof(float)}, count, queries,
+         width, scores[0], kKeyBlock},
+        heads);
     for (int64_t h = 0; h < heads; ++h) WeighScores(scores[h], count, width, partials[h]);
     ReadEntries(p, p.values, row, kv_head, first, count, entries);
     for (int64_t h = 0; h < heads; h += kOuterRows) {
       OuterTile tile{{},
                      sizeof(float),
-                     0,
                      count,
                      entries,
                      width,
@@ -107,7 +105,7 @@ inline void AttendPart(const backend::AttentionParams& p, int64_t row, int64_t f
                      sizeof(PartialAttention) / sizeof(float),
                      true};
       PointAtRows(scores, sizeof(scores[0]), h, heads, tile.rows);
-      MultiplyOuterOf<F32Product>(tile, width);
+      MultiplyOuter<F32Product>(tile, width);
     }
   }
   for (int64_t h = 0; h < heads; ++h) {
@@ -246,18 +244,18 @@ class QueryPanel {
     const int64_t entry_bytes = width_ * int64_t{sizeof(float)};
     ReadEntries(p_, p_.keys, first_row_, kv_head_, first, count, entries_);
     for (int64_t k = 0; k < count; k += kOuterRows) {
-      OuterTile tile{{},          sizeof(float), 0,           p_.head_size, queries_[0],
-                     kPanelWidth, scores_[k],    kPanelWidth, false};
+      OuterTile tile{{},          sizeof(float), p_.head_size, queries_[0],
+                     kPanelWidth, scores_[k],    kPanelWidth,  false};
       PointAtRows(entries_, entry_bytes, k, count, tile.rows);
-      MultiplyOuterOf<F32Product>(tile, count_);
+      MultiplyOuter<F32Product>(tile, count_);
     }
     for (int64_t column = 0; column < count_; column += kLanes) Weigh(column, first, count);
     ReadEntries(p_, p_.values, first_row_, kv_head_, first, count, entries_);
     for (int64_t i = 0; i < p_.head_size; i += kOuterRows) {
-      OuterTile tile{{},          entry_bytes,  0,           count, scores_[0],
+      OuterTile tile{{},          entry_bytes,  count,       scores_[0],
                      kPanelWidth, weighted_[i], kPanelWidth, true};
       PointAtRows(entries_, sizeof(float), i, p_.head_size, tile.rows);
-      MultiplyOuterOf<F32Product>(tile, count_);
+      MultiplyOuter<F32Product>(tile, count_);
     }
   }
 

@@ -8,7 +8,7 @@
 
 #include <utility>
 
-#include "cpu/kernels/tiles-inl.h"
+#include "cpu/kernels/vector-inl.h"
 #include "reprise/backend/kernel_math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -119,7 +119,7 @@ inline uint32_t XorOfWords(const uint32_t* words, int64_t count) {
   for (int64_t line = 0; line < length; line += kLineWords) {
     for (int64_t stream = 0; stream < kStreams; ++stream) {
       const uint32_t* const at = words + stream * length + line;
-      Prefetch(at, 2048);
+
       for (int64_t i = 0; i < kLineWords; i += kLanes)
         sum = hn::Xor(sum, hn::LoadU(kWords, at + i));
     }

@@ -16,8 +16,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 
-constexpr int64_t kMostStreamedRows = kLanes > 4 ? kLanes : 4;
-constexpr int64_t kStreamedColumns = 16;  // Of y, in one task.
+constexpr int64_t kMostStreamedRows = kLanes == 16 ? 12 : 6;
+// Columns of y in a streaming task, and the most whose sums are held at once.
+constexpr int64_t kTaskColumns = 16;
+constexpr int64_t kStreamedColumns = 256;
 
 // A task of the blocked product makes kBlockRows by kBlockColumns of y, kBlockSteps at a time so
 // that its part of the panels stays in the second-level cache.
@@ -52,8 +54,12 @@ class LinearRun {
   void Run(Team& team) const {
     if (p_.rows <= kMostStreamedRows) {
       ForEach(team, p_.rows, p_.inputs, [&](int64_t row) HWY_ATTR { PrepareRow(row); });
-      ForEach(team, CeilDiv(output_.width, kStreamedColumns), kStreamedColumns * p_.inputs,
-              [&](int64_t task) HWY_ATTR { Stream(task * kStreamedColumns); });
+      team.Run(CeilDiv(output_.width, kTaskColumns), [&](int64_t begin, int64_t end, int) HWY_ATTR {
+        const int64_t stop = std::min(end * kTaskColumns, output_.width);
+        for (int64_t column = begin * kTaskColumns; column < stop; column += kStreamedColumns) {
+          Stream(column, std::min(kStreamedColumns, stop - column));
+        }
+      });
       return;
     }
     ForEach(team, CeilDiv(p_.rows, kLanes), kLanes * p_.inputs,
@@ -94,21 +100,16 @@ class LinearRun {
     }
   }
 
-  void Stream(int64_t column) const {
-    const int64_t count = std::min(kStreamedColumns, output_.width - column);
+  void Stream(int64_t column, int64_t count) const {
     HWY_ALIGN float sums[2][kMostStreamedRows][kStreamedColumns];
     for (int64_t half = 0; half < halves_; ++half) {
-      for (int64_t c = 0; c < count; c += kDotRows) {
-        DotTile tile{{},
-                     p_.inputs,
-                     kDotRows * row_bytes_,
-                     x_,
-                     padded_steps_,
-                     &sums[half][0][c],
-                     kStreamedColumns};
-        PointAtRows(p_.weight, row_bytes_, half * output_.width + column + c, p_.outputs,
-                    tile.rows);
-        MultiplyDotsOf<Product>(tile, p_.rows);
+      const char* const rows =
+          static_cast<const char*>(p_.weight) + (half * output_.width + column) * row_bytes_;
+      if (p_.rows == 1) {
+        MultiplyStream<Product>(rows, row_bytes_, count, x_, sums[half][0]);
+      } else {
+        MultiplyDots<Product>(
+            {rows, row_bytes_, count, x_, padded_steps_, sums[half][0], kStreamedColumns}, p_.rows);
       }
     }
     for (int64_t row = 0; row < p_.rows; ++row) {
@@ -137,32 +138,22 @@ class LinearRun {
   // Adds up to kBlockSteps from `step` to the sums of kOuterRows weight rows.
   void AddSteps(int64_t row, int64_t rows, int64_t weight_row, int64_t step, float* sums) const {
     constexpr int64_t kStepBytes = Product::kPerLane * SizeOf(Product::kDType);
-    OuterTile tile{{},
-                   sizeof(float),
-                   kOuterRows * row_bytes_,
-                   std::min(kBlockSteps, steps_ - step),
-                   nullptr,
-                   kPanelWidth,
-                   nullptr,
-                   kBlockRows,
-                   step > 0};
-    PointAtRows(static_cast<const char*>(p_.weight) + step * kStepBytes, row_bytes_, weight_row,
-                p_.outputs, tile.rows);
+    const char* const weights = static_cast<const char*>(p_.weight) + step * kStepBytes;
+    OuterTile tile{{},         sizeof(float), std::min(kBlockSteps, steps_ - step),
+                   nullptr,    kPanelWidth,   nullptr,
+                   kBlockRows, step > 0};
+    PointAtRows(weights, row_bytes_, weight_row, p_.outputs, tile.rows);
+    tile.upcoming = weights + std::min(weight_row + kOuterRows, p_.outputs - 1) * row_bytes_;
+    tile.upcoming_stride = row_bytes_;
     HWY_ALIGN float widened[kOuterRows][kNative ? 1 : kBlockSteps + kLanes];
-    if constexpr (!kNative) {
-      for (int r = 0; r < kOuterRows; ++r) {
-        for (int64_t at = 0; at < tile.steps * kStepBytes; at += kCacheLine) {
-          Prefetch(tile.rows[r] + at, tile.ahead);
-        }
-        Widen(Product::kDType, tile.rows[r], tile.steps, widened[r]);
-        tile.rows[r] = reinterpret_cast<const char*>(widened[r]);
-      }
-      tile.ahead = 0;
+    for (int r = 0; r < kOuterRows && !kNative; ++r) {
+      Widen(Product::kDType, tile.rows[r], tile.steps, widened[r]);
+      tile.rows[r] = reinterpret_cast<const char*>(widened[r]);
     }
-    for (int64_t r = 0; r < rows; r += kPanelWidth) {
+    for (int64_t r = 0; r < rows; r += kPanelWidth, tile.upcoming = nullptr) {
       tile.panel = PanelAt(row + r, step);
       tile.sums = sums + r;
-      MultiplyOuterOf<std::conditional_t<kPaired, Product, F32Product>>(
+      MultiplyOuter<std::conditional_t<kPaired, Product, F32Product>>(
           tile, std::min(kPanelWidth, rows - r));
     }
   }

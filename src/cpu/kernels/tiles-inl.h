@@ -1,4 +1,4 @@
-// The two register tiles from which every matrix product is built.
+// The inner loops from which every matrix product is built.
 #if defined(REPRISE_CPU_KERNELS_TILES_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef REPRISE_CPU_KERNELS_TILES_INL_H_
 #undef REPRISE_CPU_KERNELS_TILES_INL_H_
@@ -37,26 +37,96 @@ struct PairedProduct {
 
 constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
 
-// Fetches into the second-level cache. An address past the end of the data is harmless.
+// An address past the end of the data is harmless.
 HWY_INLINE void Prefetch(const void* data, int64_t offset) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + offset), 0,
-                     2);
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + offset));
+}
+
+// How far ahead of a sequential read to prefetch: a little more than memory's latency covers.
+constexpr int64_t kReadAhead = 4096;
+
+// The bytes of a row that fill one vector of the product.
+template <class Product>
+constexpr int64_t kVectorBytes = kLanes* Product::kPerLane* SizeOf(Product::kDType);
+
+// The last `bytes` of a row, which do not fill a vector.
+template <class Product>
+HWY_INLINE Floats LoadRest(const char* data, int64_t bytes) {
+  HWY_ALIGN unsigned char padded[kLanes * sizeof(float)];
+  CopyPadded(data, bytes, padded);
+  return Product::Load(padded);
+}
+
+// Dot products of one input with `count` consecutive rows, which are read in address order, as
+// memory delivers them fastest. `input` is as in DotTile.
+template <class Product>
+HWY_NOINLINE void MultiplyStream(const char* row, int64_t row_bytes, int64_t count,
+                                 const float* input, float* sums) {
+  constexpr int64_t kStep = kVectorBytes<Product>;
+  constexpr int kChains = 4;
+  for (int64_t r = 0; r < count; ++r, row += row_bytes) {
+    Floats chains[kChains] = {Splat(0), Splat(0), Splat(0), Splat(0)};
+    const float* x = input;
+    int64_t at = 0;
+    for (; at + kChains * kStep <= row_bytes; at += kChains * kStep, x += kChains * kLanes) {
+      for (int c = 0; c < kChains; ++c) {
+        if (c * kStep % kCacheLine == 0) Prefetch(row + at, kReadAhead + c * kStep);
+        chains[c] = Product::MulAdd(Product::Load(row + at + c * kStep),
+                                    hn::LoadU(kFloats, x + c * kLanes), chains[c]);
+      }
+    }
+    Floats sum = (chains[0] + chains[1]) + (chains[2] + chains[3]);
+    for (; at < row_bytes; at += kStep, x += kLanes) {
+      Prefetch(row + at, kReadAhead);
+      const Floats weights = HWY_LIKELY(at + kStep <= row_bytes)
+                                 ? Product::Load(row + at)
+                                 : LoadRest<Product>(row + at, row_bytes - at);
+      sum = Product::MulAdd(weights, hn::LoadU(kFloats, x), sum);
+    }
+    sums[r] = SumOf(sum);
+  }
 }
 
 constexpr int kDotRows = 4;
 constexpr int kDotInputs = kHas32Registers ? 4 : 2;
 
-// Dot products of kDotRows rows of weights with a few inputs: the form for reading weights once.
+// sums[i][r] = inputs[i] . rows[r]: the form for a few inputs.
 struct DotTile {
-  const char* rows[kDotRows];
-  int64_t size;         // Elements in a row.
-  int64_t ahead;        // Bytes from a row to the memory to prefetch.
+  const char* rows;  // Contiguous.
+  int64_t row_bytes;
+  int64_t row_count;
   const float* inputs;  // In the product's lanes, and padded with zeros to whole vectors.
   int64_t input_stride;
-  float* sums;  // [input, row]
+  float* sums;  // Each input's are padded to a multiple of kDotRows.
   int64_t sum_stride;
 };
+
+// Points `rows` at rows first, first + 1, ... of a matrix, repeating its last row past the end.
+template <size_t kCount>
+HWY_INLINE void PointAtRows(const void* matrix, int64_t row_bytes, int64_t first,
+                            int64_t matrix_rows, const char* (&rows)[kCount]) {
+  for (size_t r = 0; r < kCount; ++r) {
+    const int64_t row = std::min(first + static_cast<int64_t>(r), matrix_rows - 1);
+    rows[r] = static_cast<const char*>(matrix) + row * row_bytes;
+  }
+}
+
+// Stores the sum of each vector's lanes, folding the vectors together to share the work.
+HWY_INLINE void StoreSums(const Floats (&vectors)[kDotRows], float* sums) {
+#if HWY_TARGET == HWY_SCALAR
+  for (int r = 0; r < kDotRows; ++r) sums[r] = SumOf(vectors[r]);
+#else
+  const auto fold = [](Floats low, Floats high) HWY_ATTR {
+    return hn::ConcatEven(kFloats, high, low) + hn::ConcatOdd(kFloats, high, low);
+  };
+  Floats folded = fold(fold(vectors[0], vectors[1]), fold(vectors[2], vectors[3]));
+  for (int64_t lanes = kLanes; lanes > kDotRows; lanes /= 2) folded = fold(folded, folded);
+  HWY_ALIGN float lanes[kLanes];
+  hn::Store(folded, kFloats, lanes);
+  std::memcpy(sums, lanes, kDotRows * sizeof(float));
+#endif
+}
 
 template <class Product, int kInputs>
 HWY_INLINE void AddDots(const Floats (&weights)[kDotRows], const float* inputs, int64_t stride,
@@ -67,49 +137,46 @@ HWY_INLINE void AddDots(const Floats (&weights)[kDotRows], const float* inputs, 
   }
 }
 
-template <class Product, int kInputs>
-HWY_NOINLINE void MultiplyDots(const DotTile& tile) {
-  constexpr int64_t kStep = kLanes * Product::kPerLane * SizeOf(Product::kDType);
-  const int64_t bytes = tile.size * static_cast<int64_t>(SizeOf(Product::kDType));
-  Floats sums[kInputs][kDotRows];
-  for (int i = 0; i < kInputs; ++i) {
-    for (int r = 0; r < kDotRows; ++r) sums[i][r] = Splat(0);
-  }
-  Floats weights[kDotRows];
-  const int64_t whole = bytes / kStep * kStep;
-  if (whole < bytes) {
-    HWY_ALIGN unsigned char padded[kDotRows][kLanes * sizeof(float)];
-    for (int r = 0; r < kDotRows; ++r) CopyPadded(tile.rows[r] + whole, bytes - whole, padded[r]);
-    for (int r = 0; r < kDotRows; ++r) weights[r] = Product::Load(padded[r]);
-    AddDots<Product>(weights, tile.inputs + whole / kStep * kLanes, tile.input_stride, sums);
-  }
-  const float* inputs = tile.inputs;
-  for (int64_t at = 0; at < whole; at += kStep, inputs += kLanes) {
-    if (kStep >= kCacheLine || at % kCacheLine == 0) {
-      for (const char* row : tile.rows) Prefetch(row + at, tile.ahead);
+// kDotRows rows from `row`, with the inputs from `input` to `input_count`.
+template <class Product, int kInputs = kDotInputs>
+HWY_INLINE void MultiplyDotRows(const DotTile& tile, int64_t row, int64_t input,
+                                int64_t input_count) {
+  constexpr int64_t kStep = kVectorBytes<Product>;
+  const int64_t whole = tile.row_bytes / kStep * kStep;
+  const char* rows[kDotRows];
+  PointAtRows(tile.rows, tile.row_bytes, row, tile.row_count, rows);
+  for (; input + kInputs <= input_count; input += kInputs) {
+    Floats sums[kInputs][kDotRows];
+    for (int i = 0; i < kInputs; ++i) {
+      for (int r = 0; r < kDotRows; ++r) sums[i][r] = Splat(0);
     }
-    for (int r = 0; r < kDotRows; ++r) weights[r] = Product::Load(tile.rows[r] + at);
-    AddDots<Product>(weights, inputs, tile.input_stride, sums);
+    const float* x = tile.inputs + input * tile.input_stride;
+    Floats weights[kDotRows];
+    if (HWY_UNLIKELY(whole < tile.row_bytes)) {
+      for (int r = 0; r < kDotRows; ++r)
+        weights[r] = LoadRest<Product>(rows[r] + whole, tile.row_bytes - whole);
+      AddDots<Product>(weights, x + whole / kStep * kLanes, tile.input_stride, sums);
+    }
+    for (int64_t at = 0; at < whole; at += kStep, x += kLanes) {
+      for (int r = 0; r < kDotRows; ++r) {
+        // The next rows, in address order.
+        if (r * kStep % kCacheLine == 0) {
+          Prefetch(rows[0], kDotRows * (tile.row_bytes + at) + r * kStep + kReadAhead / 2);
+        }
+        weights[r] = Product::Load(rows[r] + at);
+      }
+      AddDots<Product>(weights, x, tile.input_stride, sums);
+    }
+    for (int i = 0; i < kInputs; ++i)
+      StoreSums(sums[i], tile.sums + (input + i) * tile.sum_stride + row);
   }
-  float results[kInputs][kDotRows];
-  for (int i = 0; i < kInputs; ++i) {
-    for (int r = 0; r < kDotRows; ++r) results[i][r] = SumOf(sums[i][r]);
-  }
-  for (int i = 0; i < kInputs; ++i) {
-    std::memcpy(tile.sums + i * tile.sum_stride, results[i], sizeof(results[i]));
-  }
+  if constexpr (kInputs > 1) MultiplyDotRows<Product, kInputs - 1>(tile, row, input, input_count);
 }
 
-// Runs `tile` on `count` inputs.
-template <class Product, int kInputs = kDotInputs>
-void MultiplyDotsOf(DotTile tile, int64_t count) {
-  for (; count >= kInputs; count -= kInputs) {
-    MultiplyDots<Product, kInputs>(tile);
-    tile.inputs += kInputs * tile.input_stride;
-    tile.sums += kInputs * tile.sum_stride;
-  }
-  if constexpr (kInputs > 1) {
-    if (count > 0) MultiplyDotsOf<Product, kInputs - 1>(tile, count);
+template <class Product>
+HWY_NOINLINE void MultiplyDots(const DotTile& tile, int64_t input_count) {
+  for (int64_t row = 0; row < tile.row_count; row += kDotRows) {
+    MultiplyDotRows<Product>(tile, row, 0, input_count);
   }
 }
 
@@ -122,29 +189,34 @@ constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 struct OuterTile {
   const char* rows[kOuterRows];
   int64_t row_step;  // Bytes from one step's lane to the next.
-  int64_t ahead;     // Bytes from a row to the memory to prefetch.
   int64_t steps;
   const float* panel;
   int64_t panel_stride;
   float* sums;
   int64_t sum_stride;
   bool accumulate;  // Otherwise the sums start from zero.
+  // kOuterRows rows to prefetch meanwhile, a lane each step, or null.
+  const char* upcoming = nullptr;
+  int64_t upcoming_stride = 0;
 };
 
+// kVectors of columns, from `column`.
 template <class Product, int kVectors>
-HWY_NOINLINE void MultiplyOuter(const OuterTile& tile) {
+HWY_NOINLINE void MultiplyOuterColumns(const OuterTile& tile, int64_t column) {
+  float* const out = tile.sums + column;
+  const int64_t stride = tile.sum_stride;
   Floats sums[kOuterRows][kVectors];
   for (int r = 0; r < kOuterRows; ++r) {
     for (int v = 0; v < kVectors; ++v) {
-      sums[r][v] = tile.accumulate
-                       ? hn::LoadU(kFloats, tile.sums + r * tile.sum_stride + v * kLanes)
-                       : Splat(0);
+      sums[r][v] = tile.accumulate ? hn::LoadU(kFloats, out + r * stride + v * kLanes) : Splat(0);
     }
   }
-  const float* panel = tile.panel;
+  const float* panel = tile.panel + column;
   for (int64_t step = 0, at = 0; step < tile.steps; ++step, at += tile.row_step) {
-    if (step % (kCacheLine / sizeof(float)) == 0) {
-      for (const char* row : tile.rows) Prefetch(row + at, tile.ahead);
+    if (step % (kCacheLine / sizeof(float)) == 0 && tile.upcoming != nullptr) {
+      for (int r = 0; r < kOuterRows; ++r) {
+        Prefetch(tile.upcoming, r * tile.upcoming_stride + step * int64_t{sizeof(float)});
+      }
     }
     Floats columns[kVectors];
     for (int v = 0; v < kVectors; ++v) columns[v] = hn::LoadU(kFloats, panel + v * kLanes);
@@ -158,35 +230,19 @@ HWY_NOINLINE void MultiplyOuter(const OuterTile& tile) {
       }
     }
   }
-  float* const out = tile.sums;
-  const int64_t stride = tile.sum_stride;
   for (int r = 0; r < kOuterRows; ++r) {
     for (int v = 0; v < kVectors; ++v)
       hn::StoreU(sums[r][v], kFloats, out + r * stride + v * kLanes);
   }
 }
 
-// Runs `tile` on `columns` columns, rounded up to whole vectors.
+// Runs `tile` on the columns from `first` to `end`, rounded up to whole vectors.
 template <class Product, int kVectors = kPanelVectors>
-void MultiplyOuterOf(OuterTile tile, int64_t columns) {
-  for (; columns > (kVectors - 1) * kLanes; columns -= kVectors * kLanes) {
-    MultiplyOuter<Product, kVectors>(tile);
-    tile.panel += kVectors * kLanes;
-    tile.sums += kVectors * kLanes;
+HWY_INLINE void MultiplyOuter(const OuterTile& tile, int64_t end, int64_t first = 0) {
+  for (; end - first > (kVectors - 1) * kLanes; first += kVectors * kLanes) {
+    MultiplyOuterColumns<Product, kVectors>(tile, first);
   }
-  if constexpr (kVectors > 1) {
-    if (columns > 0) MultiplyOuterOf<Product, kVectors - 1>(tile, columns);
-  }
-}
-
-// Points `rows` at rows first, first + 1, ... of a matrix, repeating its last row past the end.
-template <size_t kCount>
-void PointAtRows(const void* matrix, int64_t row_bytes, int64_t first, int64_t matrix_rows,
-                 const char* (&rows)[kCount]) {
-  for (size_t r = 0; r < kCount; ++r) {
-    const int64_t row = std::min(first + static_cast<int64_t>(r), matrix_rows - 1);
-    rows[r] = static_cast<const char*>(matrix) + row * row_bytes;
-  }
+  if constexpr (kVectors > 1) MultiplyOuter<Product, kVectors - 1>(tile, end, first);
 }
 
 }  // namespace reprise::cpu::HWY_NAMESPACE

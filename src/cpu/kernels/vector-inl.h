@@ -162,9 +162,11 @@ HWY_INLINE Floats RoundTo(DType dtype, Floats v) {
 
 // Converts `size` elements to f32, and zeroes the rest of the last vector.
 HWY_INLINE void Widen(DType dtype, const void* data, int64_t size, float* out) {
-  for (int64_t i = 0; i < size; i += kLanes) {
-    hn::StoreU(LoadAt(dtype, data, i, size), kFloats, out + i);
+  int64_t i = 0;
+  for (; i + kLanes <= size; i += kLanes) {
+    hn::StoreU(LoadWhole(dtype, ElementAt(dtype, data, i)), kFloats, out + i);
   }
+  if (i < size) hn::StoreU(LoadAt(dtype, data, i, size), kFloats, out + i);
 }
 
 inline void ConvertRun(DType from, const void* src, DType to, void* dst, int64_t size) {
