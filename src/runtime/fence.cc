@@ -20,7 +20,9 @@ Fence::~Fence() {
 }
 
 bool Fence::Reached() const {
-  return event_ == nullptr || device_.Call(&backend::Driver::QueryEvent, event_).ok();
+  // A lost device cannot say what is still running, so nothing that its work uses is let go.
+  if (event_ == nullptr) return device_.Usable().ok();
+  return device_.Call(&backend::Driver::QueryEvent, event_).ok();
 }
 
 absl::Status Fence::Synchronize() const {
