@@ -59,7 +59,7 @@ absl::Status DeviceState::Translate(const backend::Result& result) {
 }
 
 void DeviceState::Destroy(backend::Result (backend::Driver::*method)(void*), void* handle) {
-  if (!Usable().ok()) return;
+  if (forked_) return;
   if (const absl::Status status = CallToRelease(method, handle); !status.ok()) {
     Log(LogLevel::kWarning, status.message());
   }

@@ -60,12 +60,12 @@ class DeviceState {
     return guard.status().ok() ? work() : guard.status();
   }
 
-  // Call, for one that gives something up and so goes ahead even if the device cannot be made
-  // current. Its handle names the device.
+  // Call, for one that gives something up and so goes ahead even if the device is lost or cannot
+  // be made current. Its handle names the device.
   template <class... Params, class... Args>
   absl::Status CallToRelease(backend::Result (backend::Driver::*method)(Params...),
                              const Args&... args) {
-    REPRISE_RETURN_IF_ERROR(Usable());
+    if (forked_) return Failure();
     const DeviceGuard guard(handle());
     return Check((driver_.*method)(args...));
   }
