@@ -84,6 +84,17 @@ class FaultInjection : public testing::Test {
     return second.ok() ? *second : ValueOf(Device::Open(backend.name));
   }
 
+  // Calls are counted by method, because how often the pool polls depends on timing.
+  std::set<std::string> MethodsUsed() const {
+    const PluginFolder::Backend backend = folder_.AddFaultyBackend();
+    const Device device = OpenLast(backend);
+    backend.plan.methods_called.clear();
+    EXPECT_OK(UseEverythingAndTrim(device));
+    EXPECT_THAT(backend.plan.methods_called,
+                testing::IsSupersetOf({"DestroyExecutable", "QueryEvent", "Update"}));
+    return backend.plan.methods_called;
+  }
+
   static void ExpectNoLeak(Device device, const FaultPlan& plan) {
     ExpectNoMemoryHeld(device);
     EXPECT_EQ(plan.bytes, 0);
@@ -102,23 +113,21 @@ TEST_F(FaultInjection, EachFailureIsReportedOrAbsorbedAndTheNextAttemptWorks) {
   FaultPlan& plan = backend.plan;
   const Device device = OpenLast(backend);
   std::set<std::string> reported;
-  for (const Code code : {Code::kInternal, Code::kOutOfMemory}) {
-    for (int64_t skipped = 0; !HasFailure(); ++skipped) {
-      plan.FailAfter(skipped, code);
-      const absl::Status status = UseEverythingAndTrim(device);
-      plan.Disarm();
-      if (plan.failed_call == nullptr) {
-        EXPECT_OK(status);
-        break;
+  for (const std::string& call : MethodsUsed()) {
+    for (const Code code : {Code::kInternal, Code::kOutOfMemory}) {
+      for (int64_t skipped = 0; !HasFailure(); ++skipped) {
+        SCOPED_TRACE(absl::StrCat(call, " failed after ", skipped, " calls"));
+        plan.Fail(call, code, skipped);
+        const absl::Status status = UseEverythingAndTrim(device);
+        const bool injected = plan.Disarm();
+        if (!status.ok()) {
+          EXPECT_ERROR(status, code, call + " failed: injected fault (999)");
+          reported.insert(call);
+        }
+        ExpectNoLeak(device, plan);
+        if (!injected) break;
+        EXPECT_OK(UseEverythingAndTrim(device));
       }
-      const std::string call = plan.failed_call.load();
-      SCOPED_TRACE(absl::StrCat(call, " failed after ", skipped, " calls"));
-      if (!status.ok()) {
-        EXPECT_ERROR(status, code, call + " failed: injected fault (999)");
-        reported.insert(call);
-      }
-      ExpectNoLeak(device, plan);
-      EXPECT_OK(UseEverythingAndTrim(device));
     }
   }
   EXPECT_THAT(reported, testing::IsSupersetOf({"Allocate",
@@ -147,23 +156,23 @@ TEST_F(FaultInjection, EachFailureIsReportedOrAbsorbedAndTheNextAttemptWorks) {
 
 TEST_F(FaultInjection, AFatalFaultInAnyCallSticksToItsDeviceAlone) {
   const Device cpu = ValueOf(Device::Open("cpu"));
-  std::set<std::string> calls;
-  for (int64_t skipped = 0; !HasFailure(); ++skipped) {
-    const PluginFolder::Backend backend = folder_.AddFaultyBackend();
-    const Device device = OpenLast(backend);
-    backend.plan.FailAfter(skipped, Code::kDeviceLost);
-    const absl::Status status = UseEverythingAndTrim(device);
-    if (backend.plan.failed_call == nullptr) break;
-    const std::string call = backend.plan.failed_call.load();
-    SCOPED_TRACE(absl::StrCat(call, " failed after ", skipped, " calls"));
-    calls.insert(call);
-    // A destructor may have been the last to call.
-    if (!status.ok()) {
-      EXPECT_ERROR(status, Code::kDeviceLost, call + " failed");
+  for (const std::string& call : MethodsUsed()) {
+    for (int64_t skipped = 0; !HasFailure(); ++skipped) {
+      SCOPED_TRACE(absl::StrCat(call, " failed after ", skipped, " calls"));
+      const PluginFolder::Backend backend = folder_.AddFaultyBackend();
+      const Device device = OpenLast(backend);
+      backend.plan.Fail(call, Code::kDeviceLost, skipped);
+      const absl::Status status = UseEverythingAndTrim(device);
+      if (!backend.plan.Disarm()) break;
+      // The last call of all may have been a destructor's, which reports nothing.
+      if (!status.ok()) {
+        EXPECT_ERROR(status, Code::kDeviceLost, call + " failed");
+      }
+      EXPECT_ERROR(UseEverythingAndTrim(device), Code::kDeviceLost, call + " failed");
+      EXPECT_EQ(backend.plan.streams, 0);
+      EXPECT_EQ(backend.plan.open_captures, 0);
     }
-    EXPECT_ERROR(UseEverythingAndTrim(device), Code::kDeviceLost, call + " failed");
   }
-  EXPECT_THAT(calls, testing::IsSupersetOf({"DestroyExecutable", "QueryEvent", "Update"}));
   EXPECT_OK(UseEverything(cpu));
 }
 

@@ -17,8 +17,8 @@ Driver& Cpu() { return *cpu::GetDriver(); }
 int64_t Signed(size_t bytes) { return static_cast<int64_t>(bytes); }
 
 Result Inject(const char* call) {
-  if (plan.calls_to_skip-- != 0) return {};
-  plan.failed_call = call;
+  plan.methods_called.insert(call);
+  if (plan.method != call || plan.calls_to_skip-- != 0) return {};
   return {plan.code, 999, call, "injected fault"};
 }
 
@@ -28,13 +28,13 @@ Result Forward(const char* call, Method method, const Args&... args) {
   return injected.ok() ? (Cpu().*method)(args...) : injected;
 }
 
-Result Count(Result result, std::atomic<int64_t>& live, int64_t change) {
+Result Count(Result result, int64_t& live, int64_t change) {
   if (result.ok()) live += change;
   return result;
 }
 
 // The object goes even when the call fails, as its owner has no way to try again.
-Result Destroy(const char* call, Result destroyed, std::atomic<int64_t>& live) {
+Result Destroy(const char* call, Result destroyed, int64_t& live) {
   return Count(destroyed, live, -1).ok() ? Inject(call) : destroyed;
 }
 

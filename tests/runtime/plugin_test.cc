@@ -16,22 +16,22 @@ class Plugins : public testing::Test {
 
 TEST_F(Plugins, AbsentHardwareIsNoDevice) {
   const auto [name, plan] = folder_.AddFaultyBackend();
-  plan.FailAfter(0, Code::kNoDevice);
+  plan.Fail("CountDevices", Code::kNoDevice);
   EXPECT_ERROR(Device::Open(name), Code::kNoDevice, "CountDevices failed");
 }
 
 TEST_F(Plugins, AutoTakesTheCpuWhenHardwareIsAbsentAndTheGpuWhenItIsThere) {
   const auto [name, plan] = folder_.AddFaultyBackend();
-  plan.FailAfter(0, Code::kNoDevice);
+  plan.Fail("CountDevices", Code::kNoDevice);
   EXPECT_EQ(ValueOf(Device::Open("auto")).name(), "cpu:0");
   EXPECT_EQ(ValueOf(Device::Open("auto")).name(), name + ":0");
 }
 
 TEST_F(Plugins, ABrokenDriverIsAnErrorEvenForAuto) {
   const auto [name, plan] = folder_.AddFaultyBackend();
-  plan.FailAfter(0, Code::kInternal);
+  plan.Fail("CountDevices", Code::kInternal);
   EXPECT_ERROR(Device::Open(name), Code::kInternal, "CountDevices failed: injected fault (999)");
-  plan.FailAfter(1, Code::kInternal);
+  plan.Fail("GetProperties", Code::kInternal);
   EXPECT_ERROR(Device::Open("auto"), Code::kInternal, "GetProperties failed");
   EXPECT_OK(Device::Open("cpu"));
   EXPECT_OK(Device::Open(name));
