@@ -1,0 +1,76 @@
+#include "decode/checkpoint/json.h"
+
+#include "checkpoint/scratch_folder.h"
+#include "support/test_support.h"
+
+namespace reprise::decode {
+namespace {
+
+using test::ScratchFolder;
+using test::ValueOf;
+
+TEST(JsonFile, ReadsAByteOrderMarkAndCrlf) {
+  const ScratchFolder folder;
+  const std::string path =
+      folder.Write("a.json", "\xEF\xBB\xBF{\r\n \"a\": [1, {\"b\": 2.5}]\r\n}\r\n");
+  EXPECT_EQ(ValueOf(ReadJsonFile(path)).dump(), R"({"a":[1,{"b":2.5}]})");
+}
+
+TEST(JsonFile, ErrorsNameTheFileAndTheCause) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"", "invalid JSON at line 1, column 1: the text ends too early"},
+      {"{\"a\": 1,\n \"b\" 2}", "invalid JSON at line 2, column 6: unexpected number"},
+      {"{\"a\": -Infinity}", "invalid JSON at line 1, column 8: JSON has no Infinity or NaN"},
+      {"{\"a\": NaN}", "invalid JSON at line 1, column 7: JSON has no Infinity or NaN"},
+      {"{\"a\": 1e999}", "invalid JSON at line 1, column 11: number overflow"},
+      {"{\"a\": \"\xFF\"}", "invalid JSON at line 1, column 8: invalid string: ill-formed UTF-8"},
+      {"\xFF\xFE{", "the text is UTF-16"},
+      {"[1]", "expected a JSON object, not [1]"},
+      {std::string(1 << 20, '['), "JSON is nested more than 64 levels deep"},
+      {"version https://git-lfs.github.com/spec/v1\n", "this is a Git LFS pointer"},
+  };
+  const ScratchFolder folder;
+  for (const auto& [text, message] : cases) {
+    EXPECT_ERROR(ReadJsonFile(folder.Write("a.json", text)), Code::kBadFile, "a.json: " + message);
+  }
+  EXPECT_ERROR(ReadJsonFile(folder / "absent.json"), Code::kNotFound, "absent.json");
+  EXPECT_ERROR(ReadJsonFile(folder.path()), Code::kBadFile, "Is a directory");
+  EXPECT_ERROR(ReadFile(folder.Write("long", "12345"), 4), Code::kBadFile, "limit of 4 bytes");
+}
+
+TEST(JsonSinks, TakeOnlyTheirOwnContainer) {
+  std::string taken;
+  const JsonSink sink = {{"a", "b"}, [&](const std::string& key, const Json& value) {
+                           taken += key + value.dump();
+                           return absl::OkStatus();
+                         }};
+  const Json rest = ValueOf(ParseJson(R"({"a": {"b": {"x": 1, "y": [2]}}, "b": [3]})", {sink}));
+  EXPECT_EQ(taken, "x1y[2]");
+  EXPECT_EQ(rest.dump(), R"({"a":{"b":{}},"b":[3]})");
+}
+
+TEST(JsonFields, ConvertAndTreatNullAsAbsent) {
+  const Json json = ValueOf(ParseJson(R"({"n": 4096.0, "ids": [1, 2], "none": null})"));
+  EXPECT_EQ(ValueOf(RequiredField<int>(json, "n")), 4096);
+  EXPECT_EQ(ValueOf(RequiredField<std::vector<int>>(json, "ids")), std::vector<int>({1, 2}));
+  EXPECT_EQ(ValueOf(FieldOr(json, "none", 7)), 7);
+  EXPECT_EQ(ValueOf(OptionalField<bool>(json, "other")), std::nullopt);
+  EXPECT_ERROR(RequiredField<int>(json, "none"), Code::kBadFile, "\"none\" is missing");
+}
+
+TEST(JsonFields, ErrorsNameTheKey) {
+  const Json json = ValueOf(ParseJson(
+      R"({"half": 0.5, "wide": 4294967296, "huge": 9223372036854775808, "far": 1e300, "l": [1, "x"]})"));
+  EXPECT_ERROR(FieldOr(json, "half", 0), Code::kBadFile,
+               "\"half\" must be a whole number, not 0.5");
+  EXPECT_ERROR(RequiredField<bool>(json, "half"), Code::kBadFile, "true or false");
+  EXPECT_ERROR(RequiredField<const Json*>(json, "l"), Code::kBadFile, "\"l\" must be an object");
+  EXPECT_ERROR(RequiredField<int>(json, "wide"), Code::kBadFile, "32 bits");
+  EXPECT_ERROR(RequiredField<int64_t>(json, "huge"), Code::kBadFile, "64 bits");
+  EXPECT_ERROR(RequiredField<int64_t>(json, "far"), Code::kBadFile, "64 bits");
+  EXPECT_ERROR(RequiredField<float>(json, "far"), Code::kBadFile, "32 bits");
+  EXPECT_ERROR(RequiredField<std::vector<int>>(json, "l"), Code::kBadFile, "\"l[1]\" must be");
+}
+
+}  // namespace
+}  // namespace reprise::decode
