@@ -38,6 +38,12 @@ TEST(JsonFile, ErrorsNameTheFileAndTheCause) {
   EXPECT_ERROR(ReadFile(folder.Write("long", "12345"), 4), Code::kBadFile, "limit of 4 bytes");
 }
 
+TEST(JsonMessages, QuoteOnOneLineAndStayValidUtf8) {
+  EXPECT_EQ(Quoted("caf\u00E9\n\xFF"), "\"caf\u00E9\\n\uFFFD\"");
+  const std::string start(198, 'a');
+  EXPECT_EQ(Quoted(start + "\u00E9\u00E9"), "\"" + start + "...");
+}
+
 TEST(JsonSinks, TakeOnlyTheirOwnContainer) {
   std::string taken;
   const JsonSink sink = {{"a", "b"}, [&](const std::string& key, const Json& value) {

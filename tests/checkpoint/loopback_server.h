@@ -98,8 +98,9 @@ class LoopbackServer {
     }
     std::string text = absl::StrCat("HTTP/1.1 ", reply.status, " -\r\nConnection: close\r\n");
     if (reply.sends_length) absl::StrAppend(&text, "Content-Length: ", reply.body.size(), "\r\n");
-    for (const auto& [name, value] : reply.headers)
+    for (const auto& [name, value] : reply.headers) {
       absl::StrAppend(&text, name, ": ", value, "\r\n");
+    }
     absl::StrAppend(&text, "\r\n",
                     reply.body.substr(0, request.method == "HEAD" ? 0 : reply.sent_bytes));
     send(client, text.data(), text.size(), MSG_NOSIGNAL);

@@ -47,7 +47,7 @@ std::string BlobName(const HttpReply& reply) {
   const bool plain = std::all_of(tag.begin(), tag.end(), [](char c) {
     return absl::ascii_isalnum(c) || c == '-' || c == '_';
   });
-  return plain && tag.size() <= kMaxLength ? std::string(tag) : "";
+  return plain && tag.size() <= kMaxLength ? std::string{tag} : "";
 }
 
 absl::Status CheckRoom(const File& file, uint64_t needed) {

@@ -161,18 +161,20 @@ absl::StatusOr<Json> ReadJsonFile(const std::string& path, const std::vector<Jso
 }
 
 const Json* FindField(const Json& object, absl::string_view key) {
-  const auto found = object.find(std::string(key));
+  const auto found = object.find(std::string{key});
   return found == object.end() || found->is_null() ? nullptr : &*found;
 }
 
 std::string DescribeJson(const Json& value) {
-  constexpr size_t kMaxLength = 120;
-  std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
-  if (text.size() > kMaxLength) text.replace(kMaxLength, std::string::npos, "...");
-  return text;
+  constexpr size_t kMaxLength = 200;
+  std::string text = value.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  if (text.size() <= kMaxLength) return text;
+  size_t end = kMaxLength;
+  while ((text[end] & 0xC0) == 0x80) --end;  // Cut between characters.
+  return text.substr(0, end) + "...";
 }
 
-std::string Quoted(absl::string_view text) { return DescribeJson(std::string(text)); }
+std::string Quoted(absl::string_view text) { return DescribeJson(std::string{text}); }
 
 namespace json_internal {
 

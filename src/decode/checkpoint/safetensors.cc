@@ -14,6 +14,17 @@
 #include "decode/checkpoint/json.h"
 
 namespace reprise::decode {
+
+// A tensor as its file's header describes it.
+struct TensorEntry {
+  std::string name;
+  std::string type;
+  std::vector<int64_t> shape;
+  size_t offset = 0;
+  size_t bytes = 0;
+  size_t file = 0;
+};
+
 namespace {
 
 constexpr size_t kHeaderLengthBytes = 8;
@@ -40,15 +51,6 @@ const ElementType* FindElementType(const std::string& name) {
   }
   return nullptr;
 }
-
-struct TensorEntry {
-  std::string name;
-  std::string type;
-  std::vector<int64_t> shape;
-  size_t offset = 0;
-  size_t bytes = 0;
-  size_t file = 0;
-};
 
 absl::Status CheckTensorSize(const TensorEntry& entry) {
   const ElementType* type = FindElementType(entry.type);
@@ -228,7 +230,7 @@ struct Checkpoint::State {
   }
 
   absl::StatusOr<const TensorEntry*> FindEntry(absl::string_view name) const {
-    const auto found = tensors.find(std::string(name));
+    const auto found = tensors.find(std::string{name});
     if (found != tensors.end()) return &found->second;
     return Error(Code::kNotFound, "the checkpoint in ", folder, " has no tensor ", Quoted(name));
   }
@@ -265,7 +267,7 @@ std::vector<std::string> Checkpoint::Names() const {
 }
 
 bool Checkpoint::Contains(absl::string_view name) const {
-  return state_->tensors.count(std::string(name)) != 0;
+  return state_->tensors.count(std::string{name}) != 0;
 }
 
 absl::StatusOr<StoredTensor> Checkpoint::Find(absl::string_view name) const {

@@ -166,7 +166,7 @@ std::string Tokenizer::Decode(absl::Span<const int32_t> ids, bool skip_special_t
 }
 
 std::optional<int32_t> Tokenizer::TokenToId(absl::string_view token) const {
-  const auto found = tables_->added.find(std::string(token));
+  const auto found = tables_->added.find(std::string{token});
   const int32_t id = found != tables_->added.end() ? found->second.id : tables_->model.IdOf(token);
   return id == kNoToken ? std::nullopt : std::optional<int32_t>(id);
 }
