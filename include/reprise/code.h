@@ -21,6 +21,7 @@ enum class Code : int {
   kCaptureUnjoined,      // A forked stream's work was not joined back.
   kEscapedTemporary,     // A buffer made in a capture outlived it without being an output.
   kStaleGraph,           // A buffer that the graph uses has been freed.
+  kIncompleteKey,        // A body did other work than the graph that its key names.
   kGraphUpdateFailed,    // An executable cannot take the new graph's shape.
   kNonFinite,            // A model produced NaN or infinity.
   kDeviceLost,           // A fatal fault. Every later call on the device reports it.

@@ -7,6 +7,7 @@
 #include "absl/types/span.h"
 #include "reprise/backend/result.h"
 #include "reprise/buffer.h"
+#include "reprise/graph_key.h"
 #include "reprise/status.h"
 #include "reprise/stream.h"
 
@@ -17,6 +18,14 @@ namespace reprise {
 // handle. Empty views are passed over. `name` goes into error messages.
 // Capture: any failure, `launch`'s own included, is what the capture ends with.
 absl::Status Enqueue(StreamView stream, const char* name, absl::Span<const BufferView> buffers,
+                     absl::FunctionRef<absl::Status(void* native_stream)> launch,
+                     SourceLocation where = SourceLocation::Current());
+
+// The same, with `arguments` giving all else that the work depends on: its scalars and shapes. That
+// lets REPRISE_CHECK_GRAPHS check the call. It is called only in a capture, and must not call
+// Reprise.
+absl::Status Enqueue(StreamView stream, const char* name, absl::Span<const BufferView> buffers,
+                     absl::FunctionRef<GraphKey()> arguments,
                      absl::FunctionRef<absl::Status(void* native_stream)> launch,
                      SourceLocation where = SourceLocation::Current());
 

@@ -4,10 +4,13 @@
 #define REPRISE_GRAPH_H_
 
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
 #include "reprise/buffer.h"
 #include "reprise/status.h"
 #include "reprise/stream.h"
@@ -46,7 +49,8 @@ struct CaptureOptions {
 };
 
 struct GraphInfo {
-  size_t nodes = 0;
+  size_t nodes = 0;  // The vendor's own, so raw kernels count too.
+  size_t eager_sections = 0;
   size_t arena_bytes = 0;      // The capacity of an arena that would hold all its temporaries.
   size_t owned_bytes = 0;      // Its own temporaries, and buffers that were handed to it.
   size_t tracked_buffers = 0;  // Allocations whose freeing would make it stale.
@@ -87,12 +91,30 @@ class Graph {
   bool stale() const;
   GraphInfo info() const;
 
+  // Reprise's calls in the graph, with their buffers and their order, for Graphviz.
+  std::string ToDot() const;
+
  private:
+  friend struct internal::Access;
   friend class GraphCapture;
   explicit Graph(std::unique_ptr<internal::GraphState> state);
 
   std::unique_ptr<internal::GraphState> state_;
 };
+
+using EagerFunction =
+    std::function<absl::Status(StreamView stream, absl::Span<const BufferView> buffers)>;
+
+// Runs work that cannot be captured, such as some vendors' collectives. Outside a capture it just
+// calls `function`, which may make any call on the stream that it is given, blocking ones too.
+//
+// Capture: the graph is cut here, and keeps `function`. Every Launch calls it, on the launching
+// thread and stream, after queueing all the work before the cut. It must reach memory through the
+// views that it is given, which stand for `buffers` and stay valid even for temporaries. If it
+// fails, so does Launch, and the rest of the graph does not run. It must not launch a graph of the
+// same arena.
+absl::Status EagerSection(StreamView stream, const char* name, absl::Span<const BufferView> buffers,
+                          EagerFunction function, SourceLocation where = SourceLocation::Current());
 
 // An open capture, for code that cannot put its work in one function. Unlike Graph::Capture, it
 // lets the thread run eager work on other streams meanwhile. Destroying it abandons the capture.

@@ -6,49 +6,20 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <type_traits>
-#include <utility>
 
-#include "absl/container/inlined_vector.h"
-#include "reprise/buffer.h"
 #include "reprise/graph.h"
+#include "reprise/graph_key.h"
 #include "reprise/status.h"
 #include "reprise/stream.h"
-#include "reprise/tensor.h"
 
 namespace reprise {
 
-// Names everything that a body reads on the host: numbers, enumerators and views, as in
-// {batch, scale, input}. A view counts by allocation, never by address alone.
-class GraphKey {
- public:
-  template <class... Parts, class = std::enable_if_t<!(std::is_same_v<Parts, GraphKey> || ...)>>
-  GraphKey(const Parts&... parts) {  // NOLINT(google-explicit-constructor)
-    (Add(parts), ...);
-  }
-
-  template <class T, class = std::enable_if_t<std::is_integral_v<T> || std::is_enum_v<T>>>
-  void Add(T value) {
-    words_.push_back(static_cast<uint64_t>(value));
-  }
-  void Add(double value);
-  void Add(const BufferView& view);
-  void Add(const TensorView& view);
-
-  friend bool operator==(const GraphKey& a, const GraphKey& b) { return a.words_ == b.words_; }
-  template <class Hash>
-  friend Hash AbslHashValue(Hash hash, const GraphKey& key) {
-    return Hash::combine(std::move(hash), key.words_);
-  }
-
- private:
-  absl::InlinedVector<uint64_t, 8> words_;
-};
-
 enum class GraphMode {
-  kAuto,  // Replay where possible. Otherwise stay eager and give the reason in the statistics.
-  kOn,    // A body that cannot be captured is an error.
-  kOff,   // Always eager.
+  // Replays, unless the device has no graphs, the capture fails or replay measures slower. Then the
+  // key stays eager, and the statistics say why. Measuring makes a few of a key's later runs eager.
+  kAuto,
+  kOn,   // A body that cannot be captured is an error.
+  kOff,  // Always eager.
 };
 
 struct GraphCacheOptions {
@@ -56,6 +27,9 @@ struct GraphCacheOptions {
   // The least recently used graphs are dropped to stay within both.
   size_t max_bytes = size_t{1} << 30;  // The shared arena, plus what graphs own.
   size_t max_graphs = 256;
+  // Records the body again at each hit and fails with kIncompleteKey, before any work is queued, if
+  // it differs from the graph. This is slow. REPRISE_CHECK_GRAPHS=1 turns it on for every cache.
+  bool check_keys = false;
 };
 
 struct GraphCacheStats {
@@ -65,7 +39,8 @@ struct GraphCacheStats {
   uint64_t evictions = 0;
   size_t graphs = 0;
   size_t bytes = 0;
-  std::string eager_reason;  // Why the latest key that could not be captured stays eager.
+  std::string eager_reason;  // Why the latest key that stays eager does.
+  std::string unchecked;     // What check_keys could not check, in the latest graph that had any.
 };
 
 // Serves one device: that of the first stream it is given. Its graphs share one arena.

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "reprise/buffer.h"
 #include "reprise/status.h"
@@ -26,11 +27,24 @@ struct PoolStats {
   uint64_t driver_allocations = 0;
 };
 
+// Where a pool gets its memory, in place of the driver: an engine's own allocator, for example.
+// It is called from any thread, with the device current, and Allocate also during captures. It must
+// not call the pool that it serves.
+class Upstream {
+ public:
+  virtual ~Upstream() = default;
+
+  // Memory of the pool's kind that no queued work uses, aligned to 256 bytes; or kOutOfMemory.
+  virtual absl::StatusOr<void*> Allocate(size_t bytes) = 0;
+  // No work uses the memory any more.
+  virtual absl::Status Free(void* data, size_t bytes) = 0;
+};
+
 // A copyable handle to a device's pool, or its pinned pool, valid until the process ends.
 //
 // A block freed on a stream is reusable on that stream at once, and on others when the stream's
 // earlier work has finished. When memory runs out the pool waits for such work, trims itself and
-// tries again before it reports kOutOfMemory.
+// tries again before it reports kOutOfMemory, with its figures and the largest holders.
 // Threads: any.
 class Pool {
  public:
@@ -38,6 +52,10 @@ class Pool {
 
   // Caps reserved_bytes from now on.
   void SetLimit(size_t bytes) const;
+
+  // Takes new memory from `upstream`, or from the driver again if it is null. Memory always goes
+  // back to where it came from, and the pool keeps an upstream alive until all of its has.
+  void SetUpstream(std::shared_ptr<Upstream> upstream) const;
 
   // Caches one range of `bytes`, so that buffers of 1 MiB or more pack into it with no waste.
   absl::Status Reserve(size_t bytes) const;

@@ -9,6 +9,7 @@
 #include "reprise/event.h"
 #include "reprise/graph.h"
 #include "reprise/graph_cache.h"
+#include "reprise/graph_key.h"
 #include "reprise/pool.h"
 #include "reprise/status.h"
 #include "reprise/stream.h"

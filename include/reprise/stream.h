@@ -15,6 +15,7 @@ namespace internal {
 class StreamState;
 }  // namespace internal
 
+class BufferView;
 class Event;
 
 enum class StreamPriority { kLow = -1, kNormal = 0, kHigh = 1 };
@@ -61,6 +62,12 @@ class StreamView {
                                   SourceLocation where = SourceLocation::Current()) const;
 
   absl::StatusOr<CaptureInfo> GetCaptureInfo() const;
+
+  // In a kForeign capture the pool refuses to allocate, because it cannot know when that graph has
+  // finished with the memory. Operators there take their scratch from `scratch`, which the caller
+  // keeps alive, and leaves alone, for as long as the graph.
+  void SetForeignCaptureScratch(const BufferView& scratch) const;
+  BufferView foreign_capture_scratch() const;
 
   friend bool operator==(StreamView a, StreamView b) { return a.state_ == b.state_; }
   friend bool operator!=(StreamView a, StreamView b) { return a.state_ != b.state_; }

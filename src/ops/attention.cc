@@ -125,10 +125,9 @@ absl::Status PagedAttention(StreamView stream, const TensorView& out, const Atte
   };
   return RunOperator(
       stream, "PagedAttention",
-      {out.memory(), args.qkv.memory(), args.positions.memory(), args.page_table.memory(),
-       args.keys.memory(), args.values.memory(), ViewOf(args.query_norm).memory(),
-       ViewOf(args.key_norm).memory(), ViewOf(args.rope).memory()},
-      where, run);
+      std::tie(out, args.qkv, args.positions, args.page_table, args.keys, args.values,
+               ViewOf(args.query_norm), ViewOf(args.key_norm), ViewOf(args.rope)),
+      std::tie(args.norm_epsilon, args.scale, args.history_is_settled), where, run);
 }
 
 }  // namespace reprise::ops

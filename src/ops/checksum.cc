@@ -24,7 +24,7 @@ absl::Status Checksum(StreamView stream, const TensorView& out, BufferView data,
         &backend::KernelTable::checksum,
         backend::ChecksumParams{data.data(), data.size(), DataOf<uint32_t>(out)});
   };
-  return RunOperator(stream, "Checksum", {out.memory(), data}, where, run);
+  return RunOperator(stream, "Checksum", std::tie(out, data), std::tie(), where, run);
 }
 
 }  // namespace reprise::ops

@@ -28,7 +28,7 @@ absl::Status Convert(StreamView stream, const TensorView& dst, const TensorView&
         backend::ConvertParams{src.rank() == 2 ? src.dim(0) : 1, src.dim(src.rank() - 1),
                                MatrixOf(src), MatrixOf(dst)});
   };
-  return RunOperator(stream, "Convert", {dst.memory(), src.memory()}, where, run);
+  return RunOperator(stream, "Convert", std::tie(dst, src), std::tie(), where, run);
 }
 
 }  // namespace reprise::ops

@@ -30,10 +30,8 @@ absl::Status Embed(StreamView stream, const TensorView& out, const TensorView& t
                              places.present() ? DataOf<int32_t>(learned.positions) : nullptr,
                              places.data(), places.dim(0), RowsOf(out)});
   };
-  return RunOperator(
-      stream, "Embed",
-      {out.memory(), tokens.memory(), words.memory(), places.memory(), learned.positions.memory()},
-      where, run);
+  return RunOperator(stream, "Embed", std::tie(out, tokens, words, places, learned.positions),
+                     std::tie(), where, run);
 }
 
 }  // namespace reprise::ops

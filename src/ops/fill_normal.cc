@@ -16,7 +16,8 @@ absl::Status FillNormal(StreamView stream, const TensorView& out, uint64_t seed,
         &backend::KernelTable::fill_normal,
         backend::FillNormalParams{out.dtype(), out.elements(), out.data(), seed, mean, deviation});
   };
-  return RunOperator(stream, "FillNormal", {out.memory()}, where, run);
+  return RunOperator(stream, "FillNormal", std::tie(out), std::tie(seed, mean, deviation), where,
+                     run);
 }
 
 }  // namespace reprise::ops

@@ -1,8 +1,10 @@
 #include "ops/launcher.h"
 
 #include <atomic>
+#include <cstdint>
 #include <cstdlib>
 #include <mutex>
+#include <utility>
 
 #include "cpu/cpu_backend.h"
 #include "runtime/plugin.h"
@@ -43,6 +45,28 @@ absl::StatusOr<backend::Kernels> LoadKernels(Device device) {
 }
 
 }  // namespace
+
+absl::StatusOr<Scratch> Launcher::AllocateScratch(size_t bytes) const {
+  absl::StatusOr<Buffer> pooled = Buffer::Allocate(stream_, bytes, where_);
+  if (pooled.ok()) return Scratch{pooled->data(), *std::move(pooled)};
+  if (stream_.GetCaptureInfo().value_or(CaptureInfo{}).status != CaptureStatus::kForeign)
+    return pooled.status();
+
+  constexpr size_t kAlignment = 256;
+  const BufferView lent = stream_.foreign_capture_scratch();
+  const size_t start = borrowed_bytes_ +
+                       (-(reinterpret_cast<uintptr_t>(lent.data()) + borrowed_bytes_)) % kAlignment;
+  const BufferView part = lent.Slice(start, bytes);
+  if (!part.valid() || part.read_only() || part.kind() != MemoryKind::kDevice) {
+    return Error(Code::kNotAllowedInCapture,
+                 "in a capture that was begun outside Reprise, it needs at least ", start + bytes,
+                 " bytes of writable device memory from Stream::SetForeignCaptureScratch, and has ",
+                 lent.size());
+  }
+  REPRISE_RETURN_IF_ERROR(Use(stream_, part, where_));
+  borrowed_bytes_ = start + bytes;
+  return Scratch{part.data(), {}};
+}
 
 absl::StatusOr<const backend::Kernels*> KernelsFor(Device device) {
   if (const backend::Kernels* kernels = FindLoaded(device)) return kernels;

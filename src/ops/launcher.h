@@ -2,15 +2,25 @@
 #ifndef REPRISE_OPS_LAUNCHER_H_
 #define REPRISE_OPS_LAUNCHER_H_
 
-#include "absl/types/span.h"
+#include <array>
+#include <cstddef>
+#include <tuple>
+
 #include "reprise/backend/kernels.h"
 #include "reprise/buffer.h"
 #include "reprise/enqueue.h"
+#include "reprise/tensor.h"
 
 namespace reprise::ops {
 
 // The device's kernels, loaded on first use, without the tuned ones if REPRISE_KERNELS=portable.
 absl::StatusOr<const backend::Kernels*> KernelsFor(Device device);
+
+// Memory for one operator call, in stream order.
+struct Scratch {
+  void* data = nullptr;
+  Buffer owner;  // Empty if the memory is the caller's.
+};
 
 // Launches the kernels of one operator call.
 class Launcher {
@@ -41,12 +51,12 @@ class Launcher {
   template <class Params>
   absl::Status Launch(const backend::Kernel<Params>& kernel, const Params& params) const {
     const DeviceProperties& properties = device_.properties();
-    Buffer scratch;
+    Scratch scratch;
     if (kernel.scratch_bytes != nullptr) {
-      REPRISE_ASSIGN_OR_RETURN(scratch, Scratch(kernel.scratch_bytes(params, properties)));
+      REPRISE_ASSIGN_OR_RETURN(scratch, AllocateScratch(kernel.scratch_bytes(params, properties)));
     }
     return ToStatus(device_,
-                    kernel.launch(params, {&properties, device_.index(), native_, scratch.data()}));
+                    kernel.launch(params, {&properties, device_.index(), native_, scratch.data}));
   }
 
   template <class Params>
@@ -55,9 +65,7 @@ class Launcher {
     return Error(Code::kUnsupported, device_.name(), " has no kernel for this dtype and size");
   }
 
-  absl::StatusOr<Buffer> Scratch(size_t bytes) const {
-    return Buffer::Allocate(stream_, bytes, where_);
-  }
+  absl::StatusOr<Scratch> AllocateScratch(size_t bytes) const;
 
  private:
   const StreamView stream_;
@@ -65,13 +73,26 @@ class Launcher {
   void* const native_;
   const backend::Kernels& kernels_;
   const SourceLocation where_;
+  mutable size_t borrowed_bytes_ = 0;  // Of the stream's foreign-capture scratch.
 };
 
-// Declares `buffers`, then calls `body` with a Launcher. Checks belong in `body`, so that a capture
-// ends with their error.
-template <class Body>
-absl::Status RunOperator(StreamView stream, const char* name, absl::Span<const BufferView> buffers,
-                         SourceLocation where, const Body& body) {
+inline const BufferView& MemoryOf(const BufferView& view) { return view; }
+inline const BufferView& MemoryOf(const TensorView& view) { return view.memory(); }
+inline void AddLayout(GraphKey& /*key*/, const BufferView& /*view*/) {}
+inline void AddLayout(GraphKey& key, const TensorView& view) { key.AddLayout(view); }
+
+// Declares the call's views and scalars, each given as a std::tie, then calls `body` with a
+// Launcher. Checks belong in `body`, so that a capture ends with their error.
+template <class Views, class Scalars, class Body>
+absl::Status RunOperator(StreamView stream, const char* name, const Views& views,
+                         const Scalars& scalars, SourceLocation where, const Body& body) {
+  const auto buffers =
+      std::apply([](const auto&... view) { return std::array{MemoryOf(view)...}; }, views);
+  const auto arguments = [&] {
+    auto key = std::make_from_tuple<GraphKey>(scalars);
+    std::apply([&](const auto&... view) { (AddLayout(key, view), ...); }, views);
+    return key;
+  };
   const auto launch = [&](void* native) -> absl::Status {
     const Device device = stream.device();
     for (const BufferView& buffer : buffers) {
@@ -83,7 +104,7 @@ absl::Status RunOperator(StreamView stream, const char* name, absl::Span<const B
     REPRISE_ASSIGN_OR_RETURN(const backend::Kernels* kernels, KernelsFor(device));
     return body(Launcher(stream, native, *kernels, where));
   };
-  return Enqueue(stream, name, buffers, launch, where);
+  return Enqueue(stream, name, buffers, arguments, launch, where);
 }
 
 }  // namespace reprise::ops

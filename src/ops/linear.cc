@@ -41,12 +41,12 @@ absl::StatusOr<backend::LinearParams> CheckLinear(const TensorView& y, const Ten
 absl::Status ComposeLinear(const Launcher& launcher, const backend::LinearParams& params) {
   backend::MatmulParams matmul = params.matmul;
   const auto rows = static_cast<size_t>(matmul.rows);
-  Buffer normalised;
+  Scratch normalised;
   if (params.norm.kind != NormKind::kNone) {
     REPRISE_ASSIGN_OR_RETURN(
         normalised,
-        launcher.Scratch(rows * static_cast<size_t>(matmul.inputs) * SizeOf(matmul.dtype)));
-    matmul.x = {normalised.data(), matmul.inputs};
+        launcher.AllocateScratch(rows * static_cast<size_t>(matmul.inputs) * SizeOf(matmul.dtype)));
+    matmul.x = {normalised.data, matmul.inputs};
     REPRISE_RETURN_IF_ERROR(launcher.Launch(
         &backend::KernelTable::norm, backend::NormParams{matmul.dtype, matmul.rows, matmul.inputs,
                                                          params.matmul.x, matmul.x, params.norm}));
@@ -57,16 +57,16 @@ absl::Status ComposeLinear(const Launcher& launcher, const backend::LinearParams
     return launcher.Launch(&backend::KernelTable::matmul, matmul);
   }
   REPRISE_ASSIGN_OR_RETURN(
-      const Buffer sums,
-      launcher.Scratch(rows * static_cast<size_t>(matmul.outputs) * sizeof(float)));
+      const Scratch sums,
+      launcher.AllocateScratch(rows * static_cast<size_t>(matmul.outputs) * sizeof(float)));
   matmul.y_dtype = DType::kF32;
-  matmul.y = {sums.data(), matmul.outputs};
+  matmul.y = {sums.data, matmul.outputs};
   REPRISE_RETURN_IF_ERROR(launcher.Launch(&backend::KernelTable::matmul, matmul));
   return launcher.Launch(
       &backend::KernelTable::epilogue,
       backend::EpilogueParams{matmul.dtype, params.matmul.y_dtype, matmul.rows,
                               epilogue.gated ? matmul.outputs / 2 : matmul.outputs,
-                              static_cast<const float*>(sums.data()), params.matmul.y, epilogue});
+                              static_cast<const float*>(sums.data), params.matmul.y, epilogue});
 }
 
 }  // namespace
@@ -80,11 +80,12 @@ absl::Status Linear(StreamView stream, const TensorView& y, const TensorView& x,
     const auto* fused = launcher.Find(&backend::KernelTable::linear, params);
     return fused != nullptr ? launcher.Launch(*fused, params) : ComposeLinear(launcher, params);
   };
-  return RunOperator(stream, "Linear",
-                     {y.memory(), x.memory(), weight.view().memory(), options.residual.memory(),
-                      ViewOf(options.bias).memory(), ViewOf(options.norm.weight).memory(),
-                      ViewOf(options.norm.bias).memory()},
-                     where, run);
+  return RunOperator(
+      stream, "Linear",
+      std::tie(y, x, weight.view(), options.residual, ViewOf(options.bias),
+               ViewOf(options.norm.weight), ViewOf(options.norm.bias)),
+      std::tie(options.norm.kind, options.norm.epsilon, options.activation, options.gated), where,
+      run);
 }
 
 }  // namespace reprise::ops

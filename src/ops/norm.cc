@@ -20,10 +20,8 @@ absl::Status Norm(StreamView stream, const TensorView& y, const TensorView& x, c
         &backend::KernelTable::norm,
         backend::NormParams{x.dtype(), x.dim(0), x.dim(1), RowsOf(x), RowsOf(y), spec});
   };
-  return RunOperator(
-      stream, "Norm",
-      {y.memory(), x.memory(), ViewOf(norm.weight).memory(), ViewOf(norm.bias).memory()}, where,
-      run);
+  return RunOperator(stream, "Norm", std::tie(y, x, ViewOf(norm.weight), ViewOf(norm.bias)),
+                     std::tie(norm.kind, norm.epsilon), where, run);
 }
 
 }  // namespace reprise::ops

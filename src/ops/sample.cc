@@ -61,10 +61,10 @@ absl::Status Sample(StreamView stream, const SampleArgs& args, SourceLocation wh
                               DataOf<int32_t>(args.tokens), DataOf<SampledToken>(history),
                               static_cast<int32_t>(slots)});
   };
-  return RunOperator(stream, "Sample",
-                     {args.logits.memory(), args.settings, args.positions.memory(),
-                      args.tokens.memory(), args.history},
-                     where, run);
+  return RunOperator(
+      stream, "Sample",
+      std::tie(args.logits, args.settings, args.positions, args.tokens, args.history), std::tie(),
+      where, run);
 }
 
 absl::Status LogProbability(StreamView stream, const TensorView& out, const TensorView& logits,
@@ -81,8 +81,8 @@ absl::Status LogProbability(StreamView stream, const TensorView& out, const Tens
         backend::LogProbabilityParams{rows, static_cast<int32_t>(logits.dim(1)), RowsOf(logits),
                                       DataOf<int32_t>(tokens), DataOf<float>(out)});
   };
-  return RunOperator(stream, "LogProbability", {out.memory(), logits.memory(), tokens.memory()},
-                     where, run);
+  return RunOperator(stream, "LogProbability", std::tie(out, logits, tokens), std::tie(), where,
+                     run);
 }
 
 }  // namespace reprise::ops

@@ -17,6 +17,7 @@ struct Access {
   static StreamState& State(StreamView stream) { return *stream.state_; }
   static EventState& State(const Event& event) { return *event.state_; }
   static const std::shared_ptr<ArenaState>& State(const Arena& arena) { return arena.state_; }
+  static const GraphState& State(const Graph& graph) { return *graph.state_; }
   static Device Handle(DeviceState& device) { return Device(&device); }
   static StreamView Handle(StreamState& stream) { return StreamView(&stream); }
 
@@ -26,6 +27,12 @@ struct Access {
   static bool WasFreed(const BufferView& view) {
     return view.block_ != nullptr &&
            view.block_->generation.load(std::memory_order_acquire) != view.generation_;
+  }
+
+  // Makes a view of a block that has passed to a graph valid again, for that graph's own use.
+  static void Renew(BufferView& view) {
+    if (view.block_ != nullptr)
+      view.generation_ = view.block_->generation.load(std::memory_order_relaxed);
   }
 
   static Buffer Own(Block& block, size_t size, DeviceState& device, MemoryKind kind) {

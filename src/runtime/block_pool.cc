@@ -9,6 +9,7 @@
 #include "runtime/device_state.h"
 #include "runtime/log.h"
 #include "runtime/stream_state.h"
+#include "runtime/trace.h"
 
 namespace reprise::internal {
 namespace {
@@ -31,22 +32,32 @@ absl::StatusOr<Buffer> BlockPool::Allocate(StreamState* home, Reuse reuse, size_
   Lock lock(mutex_);
   if (bytes > kMaxBlockSize) return OutOfMemory(bytes);
   const size_t size = RoundUp(bytes, kBlockAlignment);
-  Heap& home_heap = HeapOf(home);
+  Heap& home_heap = home == nullptr           ? idle_
+                    : home->heap() != nullptr ? *home->heap()
+                                              : NewHeap(*home);
   Heap& source = reuse == Reuse::kStreamOrdered ? home_heap : idle_;
-  Block* block = Find(source, size, /*patience=*/2);
-  if (block == nullptr) {
-    REPRISE_ASSIGN_OR_RETURN(block, FindOrGrow(lock, source, size));
+  Block* block = source.latest;
+  if (block != nullptr && block->size == size) {
+    source.latest = nullptr;
+  } else {
+    if (block != nullptr && block->size > size) MergeLatest(source);
+    block = Find(source, size, /*patience=*/2);
+    if (block == nullptr) {
+      REPRISE_ASSIGN_OR_RETURN(block, FindOrGrow(lock, source, size));
+    }
+    block->free_in->list(block->small).Remove(block);
+    if (block->size > size) Split(*block, size);
+    block->free_in = nullptr;
   }
-  block->heap->list(block->small).Remove(block);
-  if (block->size > size) Split(*block, size);
-  block->free = false;
-  block->heap = &home_heap;
+  block->allocated = true;
+  block->home_heap = &home_heap;
   block->home = home;
   block->site = where;
   ++home_heap.blocks_out;
   ++stats_.live_blocks;
   stats_.allocated_bytes += size;
   stats_.peak_allocated_bytes = std::max(stats_.peak_allocated_bytes, stats_.allocated_bytes);
+  Trace();
   return Access::Own(*block, bytes, device_, kind_);
 }
 
@@ -54,10 +65,20 @@ void BlockPool::Release(Block& block) {
   const Lock lock(mutex_);
   --stats_.live_blocks;
   stats_.allocated_bytes -= block.size;
-  if (block.other_users.empty()) {
+  block.allocated = false;
+  if (block.latest_user.load(std::memory_order_relaxed) == nullptr) {
     ReturnHome(block);
-    return;
+  } else {
+    Postpone(block);
   }
+  Trace();
+}
+
+void BlockPool::Trace() const {
+  if (kTracing) TracePool(device_, kind_, stats_);
+}
+
+void BlockPool::Postpone(Block& block) {
   Pending& pending = pending_.emplace_back(Pending{&block, {}});
   for (auto& user : block.other_users) pending.marks.emplace_back(std::move(user));
   block.other_users.clear();
@@ -107,15 +128,17 @@ void BlockPool::SetLimit(size_t bytes) {
   limit_ = bytes;
 }
 
-Heap& BlockPool::HeapOf(StreamState* stream) {
-  if (stream == nullptr) return idle_;
-  if (stream->heap() == nullptr) {
-    Reclaim();  // Drops the heaps of destroyed streams.
-    Heap& heap = *heaps_.emplace_back(std::make_unique<Heap>());
-    heap.stream = stream->shared_from_this();
-    stream->set_heap(&heap);
-  }
-  return *stream->heap();
+void BlockPool::SetUpstream(std::shared_ptr<Upstream> upstream) {
+  const Lock lock(mutex_);
+  upstream_.swap(upstream);
+}
+
+Heap& BlockPool::NewHeap(StreamState& stream) {
+  Reclaim();  // Drops the heaps of destroyed streams.
+  Heap& heap = *heaps_.emplace_back(std::make_unique<Heap>());
+  heap.stream = stream.shared_from_this();
+  stream.set_heap(&heap);
+  return heap;
 }
 
 Block* BlockPool::Find(Heap& heap, size_t size, size_t patience) {
@@ -143,10 +166,7 @@ absl::StatusOr<Block*> BlockPool::FindOrGrow(Lock& lock, Heap& heap, size_t size
 
 absl::StatusOr<Block*> BlockPool::Grow(size_t size, size_t segment_size) {
   if (stats_.reserved_bytes + segment_size > limit_) return OutOfMemory(size);
-  void* data = nullptr;
-  REPRISE_RETURN_IF_ERROR(device_.Call(
-      kind_ == MemoryKind::kPinned ? &backend::Driver::AllocatePinned : &backend::Driver::Allocate,
-      segment_size, &data));
+  REPRISE_ASSIGN_OR_RETURN(void* const data, AllocateSegment(segment_size));
   ++stats_.driver_allocations;
   stats_.reserved_bytes += segment_size;
   stats_.peak_reserved_bytes = std::max(stats_.peak_reserved_bytes, stats_.reserved_bytes);
@@ -158,20 +178,29 @@ absl::StatusOr<Block*> BlockPool::Grow(size_t size, size_t segment_size) {
   block->small = IsSmall(size);
   block->before = block->after = nullptr;
   Insert(idle_, block);
+  Trace();
   return block;
 }
 
-absl::Status BlockPool::OutOfMemory(size_t size) {
-  const bool pinned = kind_ == MemoryKind::kPinned;
-  std::string bound = absl::StrCat("its limit is ", limit_);
-  if (limit_ >= kMaxBlockSize) {
-    bound = pinned ? "the host has no more to pin"
-                   : absl::StrCat("the device has ", device_.handle().FreeMemory().value_or(0),
-                                  " free of ", device_.properties().total_memory);
+absl::StatusOr<void*> BlockPool::AllocateSegment(size_t size) {
+  void* data = nullptr;
+  if (upstream_ == nullptr) {
+    REPRISE_RETURN_IF_ERROR(device_.Call(kind_ == MemoryKind::kPinned
+                                             ? &backend::Driver::AllocatePinned
+                                             : &backend::Driver::Allocate,
+                                         size, &data));
+    return data;
   }
-  return Error(Code::kOutOfMemory, device_.name(), " is out of ", pinned ? "pinned " : "",
-               "memory: ", size, " bytes were asked for; the pool has ", stats_.allocated_bytes,
-               " in use and ", stats_.reserved_bytes, " reserved, and ", bound);
+  REPRISE_RETURN_IF_ERROR(device_.WhileCurrent([&]() -> absl::Status {
+    REPRISE_ASSIGN_OR_RETURN(data, upstream_->Allocate(size));
+    if (data == nullptr) return Error(Code::kOutOfMemory, "the upstream gave no memory");
+    if (reinterpret_cast<uintptr_t>(data) % kBlockAlignment == 0) return absl::OkStatus();
+    upstream_->Free(data, size).IgnoreError();
+    return Error(Code::kInvalidArgument, "the pool's upstream must align memory to ",
+                 kBlockAlignment, " bytes");
+  }));
+  upstream_of_segment_[data] = upstream_;
+  return data;
 }
 
 void BlockPool::Split(Block& block, size_t size) {
@@ -179,23 +208,22 @@ void BlockPool::Split(Block& block, size_t size) {
   rest->data = block.data + size;
   rest->size = block.size - size;
   rest->small = block.small;
-  rest->free = true;
-  rest->heap = block.heap;
+  rest->free_in = block.free_in;
   rest->freed_at = block.freed_at;
   rest->before = &block;
   rest->after = block.after;
   if (rest->after != nullptr) rest->after->before = rest;
   block.after = rest;
   block.size = size;
-  rest->heap->list(rest->small).Insert(rest);
+  rest->free_in->list(rest->small).Insert(rest);
 }
 
 // Neighbours merge if the heap's stream may use them too: its own, and idle ones.
 void BlockPool::Insert(Heap& heap, Block* block) {
   const auto take = [&](Block* neighbour) {
-    if (neighbour == nullptr || !neighbour->free) return false;
-    if (neighbour->heap != &heap && neighbour->heap != &idle_) return false;
-    neighbour->heap->list(neighbour->small).Remove(neighbour);
+    if (neighbour == nullptr || (neighbour->free_in != &heap && neighbour->free_in != &idle_))
+      return false;
+    neighbour->free_in->list(block->small).Remove(neighbour);
     block->size += neighbour->size;
     neighbour->next_free = std::exchange(spare_records_, neighbour);
     return true;
@@ -209,15 +237,23 @@ void BlockPool::Insert(Heap& heap, Block* block) {
     block->after = block->after->after;
     if (block->after != nullptr) block->after->before = block;
   }
-  block->free = true;
-  block->heap = &heap;
+  block->free_in = &heap;
   block->freed_at = ++heap.clock;
   heap.list(block->small).Insert(block);
 }
 
 void BlockPool::ReturnHome(Block& block) {
-  --block.heap->blocks_out;
-  Insert(*block.heap, &block);
+  Heap& heap = *block.home_heap;
+  --heap.blocks_out;
+  // Among many blocks these are cache misses, which can then overlap other work.
+  __builtin_prefetch(block.before);
+  __builtin_prefetch(block.after);
+  MergeLatest(heap);
+  heap.latest = &block;
+}
+
+void BlockPool::MergeLatest(Heap& heap) {
+  if (heap.latest != nullptr) Insert(heap, std::exchange(heap.latest, nullptr));
 }
 
 Block* BlockPool::NewRecord() {

@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "reprise/buffer.h"
@@ -16,6 +17,8 @@
 #include "runtime/block.h"
 #include "runtime/fence.h"
 #include "runtime/free_list.h"
+#include "runtime/lent_buffers.h"
+#include "runtime/spin_mutex.h"
 
 namespace reprise::internal {
 
@@ -23,9 +26,11 @@ namespace reprise::internal {
 struct Heap {
   // Small blocks have driver allocations of their own, so that one never pins a large one.
   FreeList& list(bool small) { return small ? small_blocks : large_blocks; }
-  bool empty() const { return small_blocks.empty() && large_blocks.empty(); }
+  bool empty() const { return latest == nullptr && small_blocks.empty() && large_blocks.empty(); }
 
   std::shared_ptr<StreamState> stream;
+  // The last block freed stays whole until the next, since the same size is often wanted again.
+  Block* latest = nullptr;
   size_t blocks_out = 0;  // Those that will return here.
   uint64_t clock = 0;     // Counts frees.
   // Blocks freed up to `marked_at` are idle once `mark` is reached.
@@ -70,15 +75,11 @@ class BlockPool {
   void SetLimit(size_t bytes);
   PoolStats Stats();
 
-  // Buffers that were handed out as bare pointers, by address.
-  struct Lent {
-    std::mutex mutex;
-    std::map<const char*, Buffer> buffers;
-  };
-  Lent& lent() { return lent_; }
+  void SetUpstream(std::shared_ptr<Upstream> upstream);
+  LentBuffers& lent() { return lent_; }
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<SpinMutex>;
 
   struct Pending {
     bool Finished();
@@ -88,14 +89,20 @@ class BlockPool {
   };
 
   void AddOtherUser(Block& block, StreamState& stream);
-  Heap& HeapOf(StreamState* stream);
+  Heap& NewHeap(StreamState& stream);
   Block* Find(Heap& heap, size_t size, size_t patience);
   absl::StatusOr<Block*> FindOrGrow(Lock& lock, Heap& heap, size_t size);
   absl::StatusOr<Block*> Grow(size_t size, size_t segment_size);
-  absl::Status OutOfMemory(size_t size);
+  absl::StatusOr<void*> AllocateSegment(size_t size);
+  absl::Status FreeSegment(Lock& lock, const Block& segment);
+  absl::Status OutOfMemory(size_t size) const;
+  std::string LargestHolders() const;
+  void Trace() const;
   void Split(Block& block, size_t size);
   void Insert(Heap& heap, Block* block);
   void ReturnHome(Block& block);
+  void MergeLatest(Heap& heap);
+  void Postpone(Block& block);
   Block* NewRecord();
 
   // Moves blocks that no stream uses any more to where they can be found.
@@ -106,11 +113,13 @@ class BlockPool {
 
   DeviceState& device_;
   const MemoryKind kind_;
-  Lent lent_;
+  LentBuffers lent_;
 
-  std::mutex mutex_;
+  alignas(64) SpinMutex mutex_;
   size_t limit_ = kMaxBlockSize;
   PoolStats stats_;
+  std::shared_ptr<Upstream> upstream_;  // Null for the driver.
+  std::map<const void*, std::shared_ptr<Upstream>> upstream_of_segment_;
   Heap idle_;
   std::vector<std::unique_ptr<Heap>> heaps_;
   std::deque<Pending> pending_;

@@ -26,6 +26,7 @@ void BlockPool::Reclaim() {
   }
   pending_ = std::move(unfinished);
 
+  MergeLatest(idle_);
   for (const auto& heap : heaps_) ReclaimHeap(*heap);
   heaps_.erase(std::remove_if(heaps_.begin(), heaps_.end(),
                               [](const auto& heap) {
@@ -36,6 +37,7 @@ void BlockPool::Reclaim() {
 }
 
 void BlockPool::ReclaimHeap(Heap& heap) {
+  MergeLatest(heap);
   if (heap.empty()) return;
   uint64_t idle_up_to = 0;
   if (heap.stream->Idle()) {
@@ -75,6 +77,7 @@ void BlockPool::WaitForStreams(Lock& lock) {
       for (const StreamMark& mark : pending.marks) fences.push_back(mark.fence());
     }
     for (const auto& heap : heaps_) {
+      MergeLatest(*heap);
       if (heap->empty()) continue;
       fences.push_back(heap->mark.emplace(heap->stream).fence());
       heap->marked_at = heap->clock;
@@ -101,15 +104,14 @@ absl::Status BlockPool::FreeIdleSegments(Lock& lock) {
       if (block->before == nullptr && block->after == nullptr) segments.push_back(block);
     });
   }
-  for (Block* segment : segments) idle_.list(segment->small).Remove(segment);
+  for (Block* segment : segments) {
+    idle_.list(segment->small).Remove(segment);
+    segment->free_in = nullptr;
+  }
 
   absl::Status first_error;
   for (Block* segment : segments) {
-    lock.unlock();
-    const absl::Status status = device_.Call(
-        kind_ == MemoryKind::kPinned ? &backend::Driver::FreePinned : &backend::Driver::Free,
-        segment->data, segment->size);
-    lock.lock();
+    const absl::Status status = FreeSegment(lock, *segment);
     first_error.Update(status);
     if (status.ok()) {
       stats_.reserved_bytes -= segment->size;
@@ -118,7 +120,23 @@ absl::Status BlockPool::FreeIdleSegments(Lock& lock) {
       Insert(idle_, segment);
     }
   }
+  Trace();
   return first_error;
+}
+
+absl::Status BlockPool::FreeSegment(Lock& lock, const Block& segment) {
+  auto origin = upstream_of_segment_.extract(segment.data);
+  lock.unlock();
+  absl::Status status =
+      origin.empty()
+          ? device_.Call(kind_ == MemoryKind::kPinned ? &backend::Driver::FreePinned
+                                                      : &backend::Driver::Free,
+                         segment.data, segment.size)
+          : device_.WhileCurrent([&] { return origin.mapped()->Free(segment.data, segment.size); });
+  if (status.ok()) origin = {};
+  lock.lock();
+  upstream_of_segment_.insert(std::move(origin));
+  return status;
 }
 
 absl::Status BlockPool::Trim() {

@@ -54,6 +54,7 @@ absl::StatusOr<std::shared_ptr<CaptureState>> CaptureState::Begin(StreamState& s
   arena_lock.unlock();
 
   auto capture = std::make_shared<CaptureState>(std::move(arena), arena_memory);
+  capture->span_.emplace(kCall, where, nullptr);
   capture->attachment_ = attachment.get();
   capture->graph_->KeepAlive(std::move(attachment));
   capture->members_.push_back({stream.shared_from_this(), where, {}, {}});
@@ -78,7 +79,12 @@ absl::StatusOr<std::unique_ptr<GraphState>> CaptureState::End() {
   std::unique_lock lock(GraphTrackingMutex());
   first_error_.Update(CheckComplete());
   first_error_.Update(EndInDriver());
-  for (const Member& member : std::exchange(members_, {})) member.stream->LeaveCapture();
+  for (const Member& member : std::exchange(members_, {})) {
+    if (member.stream->exposed()) graph_->log().NoteExposedStream();
+    member.stream->LeaveCapture();
+  }
+  segment_start_ = nullptr;
+  span_.reset();
   for (Block* alias : temporaries_.Live()) FreeTemporary(*alias);
   graph_->FinishCapture(temporaries_.peak_bytes());
   std::unique_ptr<GraphState> graph = std::move(graph_);
@@ -108,6 +114,7 @@ absl::Status CaptureState::CheckComplete() const {
 }
 
 absl::Status CaptureState::EndInDriver() {
+  if (!std::exchange(open_in_driver_, false)) return absl::OkStatus();
   // Joined even after an error, so that the vendor releases every stream.
   backend::StreamHandle origin = members_[0].stream->native();
   absl::Status status;
@@ -144,13 +151,14 @@ absl::StatusOr<size_t> CaptureState::IndexOf(const StreamState& stream) const {
   return CaptureEndedError();
 }
 
-absl::Status CaptureState::AddWork(const StreamState& stream, absl::Span<const BufferView> views) {
+absl::Status CaptureState::AddWork(const StreamState& stream, const Work& work) {
   const std::lock_guard lock(GraphTrackingMutex());
   REPRISE_ASSIGN_OR_RETURN(const size_t index, IndexOf(stream));
   CaptureClock& clock = members_[index].clock;
   clock.Tick(index);
   members_[index].latest_work = clock;
-  for (const BufferView& view : views) {
+  graph_->log().Add(work, index, clock);
+  for (const BufferView& view : work.buffers) {
     if (view.size() == 0) continue;
     Block* block = Access::BlockOf(view);
     if (block == nullptr) {
@@ -164,34 +172,56 @@ absl::Status CaptureState::AddWork(const StreamState& stream, absl::Span<const B
   return absl::OkStatus();
 }
 
+absl::Status CaptureState::AddSection(EagerCall section) {
+  const std::lock_guard lock(GraphTrackingMutex());
+  REPRISE_RETURN_IF_ERROR(first_error_);
+  REPRISE_RETURN_IF_ERROR(EndInDriver());
+  graph_->EndSegment(std::move(section), arena_memory_);
+
+  // The same streams go on in a new capture of the driver's.
+  backend::StreamHandle origin = members_[0].stream->native();
+  REPRISE_RETURN_IF_ERROR(device_.Call(&backend::Driver::BeginCapture, origin));
+  open_in_driver_ = true;
+  ++segment_;
+  REPRISE_ASSIGN_OR_RETURN(segment_start_, Fence::Record(device_, origin));
+  for (size_t i = 1; i < members_.size(); ++i) {
+    REPRISE_RETURN_IF_ERROR(segment_start_->Hold(members_[i].stream->native()));
+  }
+  return absl::OkStatus();
+}
+
 void CaptureState::KeepAlive(std::shared_ptr<void> object) {
   const std::lock_guard lock(GraphTrackingMutex());
   if (graph_ != nullptr) graph_->KeepAlive(std::move(object));
 }
 
-absl::StatusOr<CaptureClock> CaptureState::RecordEvent(const StreamState& stream,
-                                                       DriverCall record) {
+absl::StatusOr<CaptureState::Point> CaptureState::RecordEvent(const StreamState& stream,
+                                                              DriverCall record) {
   const std::lock_guard lock(GraphTrackingMutex());
   REPRISE_ASSIGN_OR_RETURN(const size_t index, IndexOf(stream));
   REPRISE_RETURN_IF_ERROR(Note(record()));
-  return members_[index].clock;
+  return Point{members_[index].clock, segment_};
 }
 
-absl::Status CaptureState::WaitEvent(StreamState& stream, const CaptureClock& event,
-                                     DriverCall wait, SourceLocation where) {
+absl::Status CaptureState::WaitEvent(StreamState& stream, const Point& event,
+                                     DriverCall wait_for_event, SourceLocation where) {
   const std::lock_guard lock(GraphTrackingMutex());
   REPRISE_RETURN_IF_ERROR(first_error_);
   if (members_.empty()) return CaptureEndedError();
+  // To the driver, an event from before an eager section belongs to a capture that has ended.
+  const auto wait = [&] {
+    return event.segment == segment_ ? wait_for_event() : segment_start_->Hold(stream.native());
+  };
   if (stream.capturing()) {
     REPRISE_ASSIGN_OR_RETURN(const size_t index, IndexOf(stream));
-    members_[index].clock.Merge(event);
+    members_[index].clock.Merge(event.clock);
     return Note(wait());
   }
   const absl::Status entered = &stream.device() == &device_
                                    ? stream.EnterCapture(shared_from_this(), wait)
                                    : Error(Code::kWrongDevice, "the capture is on ", device_.name(),
                                            " and the stream on ", stream.device().name());
-  if (entered.ok()) members_.push_back({stream.shared_from_this(), where, event, {}});
+  if (entered.ok()) members_.push_back({stream.shared_from_this(), where, event.clock, {}});
   return Note(Annotate(entered, Describe("Stream::Wait", where)));
 }
 

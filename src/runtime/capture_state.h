@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -14,6 +15,7 @@
 #include "runtime/capture_clock.h"
 #include "runtime/graph_state.h"
 #include "runtime/temporaries.h"
+#include "runtime/trace.h"
 
 namespace reprise::internal {
 
@@ -42,12 +44,19 @@ class CaptureState : public std::enable_shared_from_this<CaptureState> {
   absl::Status Fail(absl::Status error);
 
   // Notes one call on `stream`, over views that have been checked.
-  absl::Status AddWork(const StreamState& stream, absl::Span<const BufferView> views);
+  absl::Status AddWork(const StreamState& stream, const Work& work);
+  // Cuts the graph after all the work so far, on every stream.
+  absl::Status AddSection(EagerCall section);
   void KeepAlive(std::shared_ptr<void> object);
 
-  absl::StatusOr<CaptureClock> RecordEvent(const StreamState& stream, DriverCall record);
+  // A place in the capture that an event stands for.
+  struct Point {
+    CaptureClock clock;
+    size_t segment = 0;
+  };
+  absl::StatusOr<Point> RecordEvent(const StreamState& stream, DriverCall record);
   // Draws `stream` into the capture if it is not yet part of it.
-  absl::Status WaitEvent(StreamState& stream, const CaptureClock& event, DriverCall wait,
+  absl::Status WaitEvent(StreamState& stream, const Point& event, DriverCall wait,
                          SourceLocation where);
 
   absl::StatusOr<Buffer> AllocateTemporary(const StreamState& stream, size_t bytes,
@@ -76,6 +85,10 @@ class CaptureState : public std::enable_shared_from_this<CaptureState> {
 
   absl::Status first_error_;
   std::vector<Member> members_;  // The first began the capture. Empty once it has ended.
+  bool open_in_driver_ = true;
+  size_t segment_ = 0;  // Counts eager sections.
+  std::shared_ptr<Fence> segment_start_;
+  std::optional<TraceSpan> span_;
   Temporaries temporaries_;
   std::unique_ptr<GraphState> graph_;
 };

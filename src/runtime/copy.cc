@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "reprise/enqueue.h"
 #include "runtime/access.h"
 #include "runtime/device_state.h"
 #include "runtime/overlap.h"
@@ -52,37 +53,45 @@ absl::Status LaunchCopy(internal::DeviceState& device, void* native, const Buffe
   return device.Check(device.driver().Copy(native, region));
 }
 
-}  // namespace
-
-absl::Status Copy(StreamView stream, BufferView dst, BufferView src, SourceLocation where) {
+absl::Status SubmitCopy(StreamView stream, const char* name, const BufferView& dst,
+                        const BufferView& src, const StridedExtent& extent, bool whole,
+                        SourceLocation where) {
   internal::StreamState& queue = Access::State(stream);
+  const auto describe = [&] {
+    return GraphKey(extent.width, extent.rows, extent.dst_pitch, extent.src_pitch);
+  };
+  const internal::Arguments arguments = describe;
   const auto launch = [&](void* native) {
-    if (dst.size() != src.size()) {
+    if (whole && dst.size() != src.size()) {
       return Error(Code::kInvalidArgument, "the destination has ", dst.size(),
                    " bytes and the source ", src.size(), "; slice one of them");
     }
-    return LaunchCopy(queue.device(), native, dst, src, {src.size(), 1, 0, 0});
+    return LaunchCopy(queue.device(), native, dst, src, extent);
   };
-  return internal::Submit(queue, "Copy", {dst, src}, internal::Reach::kWholeBackend, launch, where);
+  return internal::Submit(
+      queue, {name, {dst, src}, where, &arguments, internal::Reach::kWholeBackend}, launch);
+}
+
+}  // namespace
+
+absl::Status Copy(StreamView stream, BufferView dst, BufferView src, SourceLocation where) {
+  return SubmitCopy(stream, "Copy", dst, src, {src.size(), 1, 0, 0}, /*whole=*/true, where);
 }
 
 absl::Status CopyStrided(StreamView stream, BufferView dst, BufferView src,
                          const StridedExtent& extent, SourceLocation where) {
-  internal::StreamState& queue = Access::State(stream);
-  return internal::Submit(
-      queue, "CopyStrided", {dst, src}, internal::Reach::kWholeBackend,
-      [&](void* native) { return LaunchCopy(queue.device(), native, dst, src, extent); }, where);
+  return SubmitCopy(stream, "CopyStrided", dst, src, extent, /*whole=*/false, where);
 }
 
 absl::Status Fill(StreamView stream, BufferView dst, uint8_t value, SourceLocation where) {
-  internal::StreamState& queue = Access::State(stream);
-  internal::DeviceState& device = queue.device();
+  internal::DeviceState& device = Access::State(stream).device();
   const auto launch = [&](void* native) {
     if (dst.size() == 0) return absl::OkStatus();
     REPRISE_RETURN_IF_ERROR(CheckWritable(dst));
     return device.Check(device.driver().Fill(native, dst.data(), value, dst.size()));
   };
-  return internal::Submit(queue, "Fill", {dst}, internal::Reach::kEnabledPeers, launch, where);
+  return Enqueue(
+      stream, "Fill", {dst}, [&] { return GraphKey(value); }, launch, where);
 }
 
 }  // namespace reprise

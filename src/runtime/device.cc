@@ -14,6 +14,7 @@
 #include "runtime/log.h"
 #include "runtime/plugin.h"
 #include "runtime/registry.h"
+#include "runtime/trace.h"
 
 namespace reprise {
 namespace {
@@ -41,6 +42,7 @@ absl::StatusOr<Device> OpenFirstGpuOrCpu() {
 }  // namespace
 
 absl::StatusOr<Device> Device::Open(absl::string_view name) {
+  REPRISE_RETURN_IF_ERROR(internal::TraceStatus());
   if (name == "auto") return OpenFirstGpuOrCpu();
   const size_t colon = name.find(':');
   const std::string backend(name.substr(0, colon));
@@ -119,6 +121,7 @@ absl::Status Device::Synchronize(SourceLocation where) const {
     return refusal;
   }
   state_->CollectRetired();
+  internal::FlushTrace();
   return absl::OkStatus();
 }
 

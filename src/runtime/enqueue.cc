@@ -4,6 +4,7 @@
 #include "runtime/capture_state.h"
 #include "runtime/device_state.h"
 #include "runtime/submit.h"
+#include "runtime/trace.h"
 
 namespace reprise {
 namespace internal {
@@ -46,10 +47,11 @@ absl::Status CheckViews(const DeviceState& device, absl::Span<const BufferView> 
   return absl::OkStatus();
 }
 
-absl::Status SubmitEagerly(StreamState& stream, absl::Span<const BufferView> buffers, Reach reach,
+absl::Status SubmitEagerly(StreamState& stream, const Work& work,
                            absl::FunctionRef<absl::Status(void*)> launch) {
-  REPRISE_RETURN_IF_ERROR(CheckViews(stream.device(), buffers, reach, nullptr));
-  for (const BufferView& view : buffers) {
+  REPRISE_RETURN_IF_ERROR(CheckViews(stream.device(), work.buffers, work.reach, nullptr));
+  const TraceSpan span(work.name, work.where, &stream);
+  for (const BufferView& view : work.buffers) {
     if (view.tracked() && view.size() != 0) {
       Block& block = *Access::BlockOf(view);
       block.pool->AddUser(block, stream);
@@ -60,23 +62,23 @@ absl::Status SubmitEagerly(StreamState& stream, absl::Span<const BufferView> buf
 
 }  // namespace
 
-absl::Status Submit(StreamState& stream, const char* name, absl::Span<const BufferView> buffers,
-                    Reach reach, absl::FunctionRef<absl::Status(void*)> launch,
-                    SourceLocation where) {
+absl::Status Submit(StreamState& stream, const Work& work,
+                    absl::FunctionRef<absl::Status(void*)> launch) {
   DeviceState& device = stream.device();
   REPRISE_RETURN_IF_ERROR(device.Usable());
-  absl::Status status;
+  const ProfilerRange range(work.name);
   if (const auto capture = stream.capture()) {
-    status = CheckViews(device, buffers, reach, capture.get());
+    absl::Status status = CheckViews(device, work.buffers, work.reach, capture.get());
     if (status.ok()) {
-      REPRISE_RETURN_IF_ERROR(capture->AddWork(stream, buffers));
+      REPRISE_RETURN_IF_ERROR(capture->AddWork(stream, work));
       status = device.WhileCurrent([&] { return launch(stream.native()); });
     }
-    return status.ok() ? status : capture->Fail(Annotate(status, Describe(name, where)));
+    return status.ok() ? status : capture->Fail(Annotate(status, Describe(work.name, work.where)));
   }
-  REPRISE_RETURN_IF_ERROR(CaptureBodyScope::CheckOutside(name, where));
-  status = SubmitEagerly(stream, buffers, reach, launch);
-  return status.ok() ? status : Annotate(status, Describe(name, where));
+  REPRISE_RETURN_IF_ERROR(CaptureBodyScope::CheckOutside(work.name, work.where));
+  absl::Status status = SubmitEagerly(stream, work, launch);
+  if (!status.ok()) status = Annotate(status, Describe(work.name, work.where));
+  return status;
 }
 
 void HoldBackFor(StreamState& stream, const BufferView& view) {
@@ -91,8 +93,14 @@ void HoldBackFor(StreamState& stream, const BufferView& view) {
 
 absl::Status Enqueue(StreamView stream, const char* name, absl::Span<const BufferView> buffers,
                      absl::FunctionRef<absl::Status(void*)> launch, SourceLocation where) {
-  return internal::Submit(internal::Access::State(stream), name, buffers,
-                          internal::Reach::kEnabledPeers, launch, where);
+  return internal::Submit(internal::Access::State(stream), {name, buffers, where}, launch);
+}
+
+absl::Status Enqueue(StreamView stream, const char* name, absl::Span<const BufferView> buffers,
+                     absl::FunctionRef<GraphKey()> arguments,
+                     absl::FunctionRef<absl::Status(void*)> launch, SourceLocation where) {
+  return internal::Submit(internal::Access::State(stream), {name, buffers, where, &arguments},
+                          launch);
 }
 
 absl::Status Use(StreamView stream, BufferView buffer, SourceLocation where) {

@@ -36,7 +36,7 @@ struct EventState {
   Record record = Record::kNone;
   bool on_exposed_stream = false;  // So the record may be in someone else's capture.
   std::weak_ptr<CaptureState> capture;
-  CaptureClock clock;
+  CaptureState::Point point;
 };
 
 }  // namespace internal
@@ -71,7 +71,7 @@ absl::Status Event::Record(StreamView stream, SourceLocation where) {
     return event.device.Call(&backend::Driver::RecordEvent, event.native, queue.native());
   };
   if (const auto capture = queue.capture()) {
-    REPRISE_ASSIGN_OR_RETURN(event.clock, capture->RecordEvent(queue, record));
+    REPRISE_ASSIGN_OR_RETURN(event.point, capture->RecordEvent(queue, record));
     event.capture = capture;
     event.record = EventState::Record::kCaptured;
     return absl::OkStatus();
@@ -134,7 +134,7 @@ absl::Status StreamView::Wait(const Event& event, SourceLocation where) const {
                             ": the event was not recorded in this capture; wait for it before the "
                             "capture or the launch instead"));
   }
-  if (theirs != nullptr) return theirs->WaitEvent(*state_, target.clock, wait, where);
+  if (theirs != nullptr) return theirs->WaitEvent(*state_, target.point, wait, where);
   REPRISE_RETURN_IF_ERROR(target.CheckNotCaptured(kCall, where));
   if (target.on_exposed_stream) state_->Expose();
   return wait();

@@ -34,6 +34,7 @@ absl::StatusOr<std::unique_ptr<GraphState>> CaptureBody(StreamView stream, Graph
                                                         SourceLocation where) {
   REPRISE_ASSIGN_OR_RETURN(const std::shared_ptr<CaptureState> capture,
                            CaptureState::Begin(Access::State(stream), std::move(arena), where));
+  const internal::ProfilerRange range("Graph::Capture");
   absl::Cleanup if_thrown = [&] { capture->End().IgnoreError(); };
   {
     const internal::CaptureBodyScope scope(capture.get());
@@ -94,6 +95,8 @@ absl::Status Graph::Launch(StreamView stream, SourceLocation where) const {
 void Graph::Keep(Buffer buffer) { state_->Keep(std::move(buffer)); }
 bool Graph::stale() const { return state_->stale(); }
 GraphInfo Graph::info() const { return state_->info(); }
+
+std::string Graph::ToDot() const { return state_->log().ToDot(); }
 
 GraphCapture::GraphCapture(std::shared_ptr<CaptureState> state) : state_(std::move(state)) {}
 

@@ -1,40 +1,29 @@
 #include "reprise/graph_cache.h"
 
-#include <cstring>
+#include <cstdlib>
 #include <list>
 #include <optional>
 
 #include "absl/container/flat_hash_map.h"
 #include "runtime/access.h"
+#include "runtime/graph_state.h"
 #include "runtime/log.h"
+#include "runtime/replay_trial.h"
 
 namespace reprise {
+namespace {
 
-void GraphKey::Add(double value) {
-  uint64_t bits = 0;
-  std::memcpy(&bits, &value, sizeof(bits));
-  words_.push_back(bits);
+GraphCacheOptions WithEnvironment(GraphCacheOptions options) {
+  const char* check = std::getenv("REPRISE_CHECK_GRAPHS");
+  options.check_keys |= check != nullptr && *check != '\0' && absl::string_view(check) != "0";
+  return options;
 }
 
-void GraphKey::Add(const BufferView& view) {
-  Add(reinterpret_cast<uintptr_t>(internal::Access::BlockOf(view)));
-  Add(internal::Access::GenerationOf(view));
-  Add(reinterpret_cast<uintptr_t>(view.data()));
-  Add(view.size());
-  Add(view.read_only());
-}
-
-void GraphKey::Add(const TensorView& view) {
-  Add(view.memory());
-  Add(view.dtype());
-  Add(view.rank());
-  for (const int64_t dim : view.shape()) Add(dim);
-  for (const int64_t stride : view.strides()) Add(stride);
-}
+}  // namespace
 
 class GraphCache::Impl {
  public:
-  explicit Impl(const GraphCacheOptions& options) : options_(options) {}
+  explicit Impl(const GraphCacheOptions& options) : options_(WithEnvironment(options)) {}
 
   absl::Status Run(StreamView stream, const GraphKey& key, Graph::Body body, SourceLocation where) {
     REPRISE_ASSIGN_OR_RETURN(const CaptureInfo capture, stream.GetCaptureInfo());
@@ -54,16 +43,21 @@ class GraphCache::Impl {
       return absl::OkStatus();
     }
     const Entries::iterator entry = found->second;
-    if (entry->graph.has_value()) {
-      graphs_.splice(graphs_.begin(), graphs_, entry);
-      absl::Status status = Replay(*entry, stream, where);
-      if (status.ok() || CodeOf(status) != Code::kStaleGraph) return status;
-    } else if (entry->stays_eager) {
+    if (entry->stays_eager) {
       seen_.splice(seen_.begin(), seen_, entry);
       return RunEagerly(body);
     }
-    // Out of the cache while the body runs, since a nested Run may change the lists.
-    return CaptureAndRun(Take(entry), stream, body, where);
+    if (entry->graph.has_value() && !options_.check_keys && !entry->trial.has_value() &&
+        !entry->has_sections) {
+      graphs_.splice(graphs_.begin(), graphs_, entry);
+      absl::Status status = Replay(*entry, stream, where);
+      if (status.ok() || CodeOf(status) != Code::kStaleGraph) return status;
+    }
+    // Out of the cache while the user's code runs, since a nested Run may change the lists.
+    Entry taken = Take(entry);
+    if (!taken.graph.has_value() || taken.graph->stale())
+      return CaptureAndRun(std::move(taken), stream, body, where);
+    return CheckAndRun(std::move(taken), stream, body, where);
   }
 
   void Clear() {
@@ -87,6 +81,8 @@ class GraphCache::Impl {
     std::optional<Graph> graph = std::nullopt;
     size_t owned_bytes = 0;
     bool stays_eager = false;
+    bool has_sections = false;
+    std::optional<internal::ReplayTrial> trial = std::nullopt;  // Until it has a verdict.
   };
   using Entries = std::list<Entry>;  // The most recently used first.
 
@@ -121,9 +117,56 @@ class GraphCache::Impl {
     }
     // If the body fails eagerly too, the fault is its own and says nothing about capturing it.
     REPRISE_RETURN_IF_ERROR(RunEagerly(body));
-    stats_.eager_reason = std::string(status.message());
+    StayEager(entry.key, std::string(status.message()));
+    return absl::OkStatus();
+  }
+
+  void StayEager(const GraphKey& key, std::string reason) {
+    stats_.eager_reason = std::move(reason);
     internal::Log(internal::LogLevel::kWarning, "staying eager: ", stats_.eager_reason);
-    Remember({entry.key, std::nullopt, 0, /*stays_eager=*/true});
+    Remember({key, std::nullopt, 0, /*stays_eager=*/true});
+  }
+
+  // A hit that does more than launch.
+  absl::Status CheckAndRun(Entry entry, StreamView stream, Graph::Body body, SourceLocation where) {
+    using Verdict = internal::ReplayJudge::Verdict;
+    const auto replay = [&] { return Replay(entry, stream, where); };
+    absl::Status status =
+        options_.check_keys ? CheckKey(entry, stream, body, where) : absl::OkStatus();
+    if (status.ok()) {
+      status = entry.trial.has_value()
+                   ? entry.trial->Run(stream, replay, [&] { return RunEagerly(body); })
+                   : replay();
+    }
+    const Verdict verdict = entry.trial.has_value() ? entry.trial->verdict() : Verdict::kReplay;
+    if (verdict == Verdict::kEager) {
+      StayEager(entry.key, entry.trial->Reason());
+      return status;
+    }
+    if (verdict == Verdict::kReplay) entry.trial.reset();
+    Remember(std::move(entry));
+    return status;
+  }
+
+  absl::Status CheckKey(const Entry& entry, StreamView stream, Graph::Body body,
+                        SourceLocation where) {
+    REPRISE_ASSIGN_OR_RETURN(const Graph fresh, Graph::Capture(stream, body, {&*arena_}, where));
+    const internal::CallLog& log = internal::Access::State(*entry.graph).log();
+    std::string difference = log.FirstDifference(internal::Access::State(fresh).log());
+    if (const size_t nodes = entry.graph->info().nodes;
+        difference.empty() && fresh.info().nodes != nodes) {
+      difference = absl::StrCat("the body now makes ", fresh.info().nodes,
+                                " nodes where the graph has ", nodes);
+    }
+    if (!difference.empty()) {
+      return Error(Code::kIncompleteKey, internal::Describe("GraphCache::Run", where), ": ",
+                   difference, "; add what changed to the key");
+    }
+    if (std::string unchecked = log.Unchecked();
+        !unchecked.empty() && unchecked != stats_.unchecked) {
+      stats_.unchecked = std::move(unchecked);
+      internal::Log(internal::LogLevel::kWarning, "unchecked in a graph: ", stats_.unchecked);
+    }
     return absl::OkStatus();
   }
 
@@ -140,7 +183,10 @@ class GraphCache::Impl {
       REPRISE_RETURN_IF_ERROR(arena_->Reserve(needed, where));
       REPRISE_RETURN_IF_ERROR(CaptureOnce(entry, stream, body, where));
     }
-    entry.owned_bytes = entry.graph->info().owned_bytes;
+    const GraphInfo info = entry.graph->info();
+    entry.owned_bytes = info.owned_bytes;
+    entry.has_sections = info.eager_sections != 0;
+    if (options_.mode == GraphMode::kAuto && !options_.check_keys) entry.trial.emplace();
     REPRISE_RETURN_IF_ERROR(CheckBudget(arena_bytes() + entry.owned_bytes));
     ++stats_.captures;
     return absl::OkStatus();

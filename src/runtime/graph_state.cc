@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "runtime/access.h"
 #include "runtime/capture_state.h"
 #include "runtime/device_state.h"
 #include "runtime/stream_state.h"
 #include "runtime/submit.h"
+#include "runtime/trace.h"
 
 namespace reprise::internal {
 
@@ -44,6 +46,7 @@ GraphState::~GraphState() {
     // A raw kernel may use a kept buffer without having declared it.
     for (const Buffer& buffer : kept_buffers_) HoldBackFor(*stream, buffer);
   }
+  kept_alive_.push_back(std::make_shared<std::vector<Segment>>(std::move(earlier_segments_)));
   kept_alive_.push_back(std::move(launched_));
   kept_alive_.push_back(std::move(native_));
   device().Retire(std::make_shared<std::vector<std::shared_ptr<void>>>(std::move(kept_alive_)),
@@ -74,22 +77,55 @@ void GraphState::AddSpill(Buffer spill) {
   spills_.push_back(std::move(spill));
 }
 
+void GraphState::EndSegment(EagerCall section, const BufferView& arena_memory) {
+  // A temporary's own identity ends with the capture, so the section gets the memory behind it.
+  const auto move_into = [](const BufferView& backing, BufferView& view) {
+    const uintptr_t offset =
+        reinterpret_cast<uintptr_t>(view.data()) - reinterpret_cast<uintptr_t>(backing.data());
+    const BufferView inside = backing.Slice(offset, view.size());
+    if (inside.valid()) view = view.read_only() ? inside.AsReadOnly() : inside;
+  };
+  for (BufferView& view : section.buffers) {
+    if (view.size() == 0) view = {};
+    if (!view.tracked() || Access::BlockOf(view)->temporary_of == nullptr) continue;
+    if (blocks_.contains(Access::BlockOf(arena_memory))) move_into(arena_memory, view);
+    for (const Buffer& spill : spills_) move_into(spill, view);
+  }
+  earlier_segments_.push_back(
+      {std::exchange(native_, std::make_shared<NativeGraph>(device())), std::move(section)});
+}
+
 void GraphState::FinishCapture(size_t arena_bytes) {
   capturing_ = false;
   info_.arena_bytes = arena_bytes;
+  info_.eager_sections = earlier_segments_.size();
+  for (Segment& segment : earlier_segments_) {
+    for (BufferView& view : segment.then.buffers) Access::Renew(view);
+  }
+}
+
+absl::Status GraphState::InstantiateSegment(NativeGraph& segment) {
+  return device().Call(&backend::Driver::Instantiate, segment.graph, &segment.executable);
 }
 
 absl::Status GraphState::Instantiate(GraphState* replaced) {
   REPRISE_RETURN_IF_ERROR(
       device().Call(&backend::Driver::CountNodes, native_->graph, &info_.nodes));
+  for (const Segment& segment : earlier_segments_) {
+    size_t nodes = 0;
+    REPRISE_RETURN_IF_ERROR(
+        device().Call(&backend::Driver::CountNodes, segment.native->graph, &nodes));
+    info_.nodes += nodes;
+    if (nodes != 0) REPRISE_RETURN_IF_ERROR(InstantiateSegment(*segment.native));
+  }
+  // Last, because nothing may fail once the old executable has changed.
   if (replaced != nullptr && device().properties().Supports(Feature::kGraphUpdate) &&
       device()
           .Call(&backend::Driver::Update, replaced->launched_->executable, native_->graph)
           .ok()) {
     launched_ = replaced->launched_;
   } else {
-    REPRISE_RETURN_IF_ERROR(
-        device().Call(&backend::Driver::Instantiate, native_->graph, &native_->executable));
+    REPRISE_RETURN_IF_ERROR(InstantiateSegment(*native_));
     launched_ = native_;
   }
   if (replaced != nullptr) {
@@ -107,7 +143,14 @@ absl::Status GraphState::Launch(StreamState& stream, SourceLocation where) {
     return Error(Code::kWrongDevice, Describe(kCall, where), ": the graph is on ", device().name(),
                  " and the stream on ", stream.device().name());
   }
-  const std::lock_guard lock(arena_->mutex);
+  std::unique_lock lock(arena_->mutex);
+  while (arena_->in_section != std::thread::id()) {
+    if (arena_->in_section == std::this_thread::get_id()) {
+      return Error(Code::kInvalidArgument, Describe(kCall, where),
+                   ": an eager section cannot launch a graph that shares its own graph's arena");
+    }
+    arena_->section_over.wait(lock);
+  }
   if (!staleness_.ok()) return Annotate(staleness_, Describe(kCall, where));
   if (arena_->latest_stream.get() != &stream) {
     if (arena_->latest_stream != nullptr) {
@@ -116,7 +159,34 @@ absl::Status GraphState::Launch(StreamState& stream, SourceLocation where) {
     }
     arena_->latest_stream = stream.shared_from_this();
   }
+  const ProfilerRange range(kCall);
+  const TraceSpan span(kCall, where, &stream);
+  for (const Segment& segment : earlier_segments_) {
+    if (segment.native->executable != nullptr) {
+      REPRISE_RETURN_IF_ERROR(
+          device().Call(&backend::Driver::Launch, segment.native->executable, stream.native()));
+    }
+    REPRISE_RETURN_IF_ERROR(RunSection(lock, stream, segment.then));
+  }
   return device().Call(&backend::Driver::Launch, launched_->executable, stream.native());
+}
+
+absl::Status GraphState::RunSection(std::unique_lock<std::mutex>& lock, StreamState& stream,
+                                    const EagerCall& section) {
+  absl::Status status;
+  {
+    // The section may free buffers, which takes this mutex.
+    arena_->in_section = std::this_thread::get_id();
+    lock.unlock();
+    const absl::Cleanup resume = [&] {
+      lock.lock();
+      arena_->in_section = {};
+      arena_->section_over.notify_all();
+    };
+    status = section.function(Access::Handle(stream), section.buffers);
+  }
+  status.Update(staleness_);
+  return status.ok() ? status : Annotate(status, Describe(section.name.c_str(), section.where));
 }
 
 void GraphState::Keep(Buffer buffer) { kept_buffers_.push_back(std::move(buffer)); }

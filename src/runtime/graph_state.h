@@ -2,14 +2,18 @@
 #ifndef REPRISE_RUNTIME_GRAPH_STATE_H_
 #define REPRISE_RUNTIME_GRAPH_STATE_H_
 
+#include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <string>
+#include <thread>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
 #include "reprise/backend/driver.h"
 #include "reprise/graph.h"
 #include "runtime/block.h"
+#include "runtime/call_log.h"
 
 namespace reprise::internal {
 
@@ -22,7 +26,9 @@ struct ArenaState {
   explicit ArenaState(DeviceState& owner) : device(owner) {}
 
   DeviceState& device;
-  std::mutex mutex;  // Held for the whole of a launch.
+  std::mutex mutex;            // Held for the whole of a launch, except for its eager sections.
+  std::thread::id in_section;  // The thread that is running one, if any.
+  std::condition_variable section_over;
   Buffer memory;
   std::shared_ptr<void> attachment;  // The capture hook's.
   // Each launch waits for the one before, so this stream's work covers them all.
@@ -41,6 +47,13 @@ struct NativeGraph {
   backend::ExecutableHandle executable = nullptr;
 };
 
+struct EagerCall {
+  std::string name;
+  SourceLocation where;
+  EagerFunction function;
+  std::vector<BufferView> buffers;
+};
+
 class GraphState {
  public:
   explicit GraphState(std::shared_ptr<ArenaState> arena);
@@ -56,7 +69,11 @@ class GraphState {
   void CountForeignView() { ++info_.foreign_views; }
   void KeepAlive(std::shared_ptr<void> object) { kept_alive_.push_back(std::move(object)); }
   void AddSpill(Buffer spill);
+  // Files the native graph away, with `section` to follow it, and starts another.
+  void EndSegment(EagerCall section, const BufferView& arena_memory);
   void FinishCapture(size_t arena_bytes);
+  CallLog& log() { return log_; }
+  const CallLog& log() const { return log_; }
 
   NativeGraph& native() { return *native_; }
   // Makes the graph launchable, with `replaced`'s executable if there is one and it can be updated.
@@ -70,11 +87,21 @@ class GraphState {
  private:
   friend void FreeUnderGraphs(const BufferView& view);
 
+  struct Segment {
+    std::shared_ptr<NativeGraph> native;
+    EagerCall then;
+  };
+
+  absl::Status InstantiateSegment(NativeGraph& segment);
+  absl::Status RunSection(std::unique_lock<std::mutex>& lock, StreamState& stream,
+                          const EagerCall& section);
   // Ends the tie. Launches in flight still hold the block back from the pool.
   void Untrack(Block& block, const absl::Status& staleness);
 
   const std::shared_ptr<ArenaState> arena_;
-  std::shared_ptr<NativeGraph> native_;
+  CallLog log_;
+  std::vector<Segment> earlier_segments_;
+  std::shared_ptr<NativeGraph> native_;    // The last segment, and usually the only one.
   std::shared_ptr<NativeGraph> launched_;  // native_, or an earlier graph that was updated to it.
   std::vector<std::shared_ptr<void>> kept_alive_;
   std::vector<Buffer> spills_;

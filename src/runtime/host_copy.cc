@@ -31,7 +31,8 @@ absl::Status CheckHostCopy(internal::StreamState& stream, const char* call, cons
     if (host != nullptr || view.size() == 0) return absl::OkStatus();
     return Error(Code::kInvalidArgument, "the host pointer is null");
   };
-  return internal::Submit(stream, call, {view}, internal::Reach::kWholeBackend, check, where);
+  return internal::Submit(stream, {call, {view}, where, nullptr, internal::Reach::kWholeBackend},
+                          check);
 }
 
 bool HostMayTouch(StreamView stream, const BufferView& view) {

@@ -1,7 +1,5 @@
 #include "reprise/pool.h"
 
-#include <iterator>
-#include <mutex>
 #include <utility>
 
 #include "reprise/enqueue.h"
@@ -12,15 +10,12 @@
 #include "runtime/submit.h"
 
 namespace reprise {
-namespace {
-
-// A temporary whose capture ended without it being freed. Its address may be in use again.
-bool Escaped(const Buffer& lent) { return internal::Access::WasFreed(lent); }
-
-}  // namespace
 
 PoolStats Pool::stats() const { return pool_->Stats(); }
 void Pool::SetLimit(size_t bytes) const { pool_->SetLimit(bytes); }
+void Pool::SetUpstream(std::shared_ptr<Upstream> upstream) const {
+  pool_->SetUpstream(std::move(upstream));
+}
 absl::Status Pool::Reserve(size_t bytes) const { return pool_->Reserve(bytes); }
 absl::Status Pool::Trim() const { return pool_->Trim(); }
 
@@ -34,16 +29,7 @@ absl::StatusOr<void*> Pool::Allocate(StreamView stream, size_t bytes, SourceLoca
                                               ? Buffer::AllocatePinned(device, bytes, where)
                                               : Buffer::Allocate(stream, bytes, where));
   void* const data = buffer.data();
-  if (data == nullptr) return data;
-  auto& lent = pool_->lent();
-  {
-    const std::lock_guard lock(lent.mutex);
-    Buffer& entry = lent.buffers[static_cast<const char*>(data)];
-    if (!entry.view().tracked() || Escaped(entry)) {
-      entry = std::move(buffer);
-      return data;
-    }
-  }
+  if (data == nullptr || pool_->lent().Add(buffer)) return data;
   const absl::Status clash =
       Error(Code::kNotAllowedInCapture, internal::Describe("Pool::Allocate", where),
             ": another open capture that shares its arena holds the same pointer; use "
@@ -55,34 +41,20 @@ absl::StatusOr<void*> Pool::Allocate(StreamView stream, size_t bytes, SourceLoca
 absl::Status Pool::Free(StreamView stream, void* data, SourceLocation where) const {
   if (data == nullptr) return absl::OkStatus();
   REPRISE_RETURN_IF_ERROR(pool_->device().Usable());
-  auto& lent = pool_->lent();
-  std::unique_lock lock(lent.mutex);
-  auto entry = lent.buffers.extract(static_cast<const char*>(data));
-  lock.unlock();
-  if (entry.empty()) {
+  const Buffer buffer = pool_->lent().Take(data);
+  if (buffer.data() == nullptr) {
     return Error(Code::kInvalidArgument, internal::Describe("Pool::Free", where),
                  ": the pointer is not from this pool's Allocate, or was already freed");
   }
   internal::StreamState& queue = internal::Access::State(stream);
-  internal::HoldBackFor(queue, entry.mapped());
+  internal::HoldBackFor(queue, buffer.view());
   // Captured work may have used the memory too, and then it passes to the graph.
-  return queue.capturing() ? Use(stream, entry.mapped(), where) : absl::OkStatus();
+  return queue.capturing() ? Use(stream, buffer.view(), where) : absl::OkStatus();
 }
 
 absl::StatusOr<BufferView> Pool::ViewOf(const void* data, size_t size) const {
   REPRISE_RETURN_IF_ERROR(pool_->device().Usable());
-  const auto* address = static_cast<const char*>(data);
-  auto& lent = pool_->lent();
-  const std::lock_guard lock(lent.mutex);
-  const auto after = lent.buffers.upper_bound(address);
-  while (after != lent.buffers.begin() && Escaped(std::prev(after)->second)) {
-    lent.buffers.erase(std::prev(after));
-  }
-  if (after != lent.buffers.begin()) {
-    const auto entry = std::prev(after);
-    const BufferView view = entry->second.Slice(static_cast<size_t>(address - entry->first), size);
-    if (view.valid()) return view;
-  }
+  if (const auto view = pool_->lent().Find(data, size)) return *view;
   return Error(Code::kInvalidArgument,
                "Pool::ViewOf: the range is not inside a live block from this pool's Allocate");
 }

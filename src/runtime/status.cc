@@ -38,6 +38,7 @@ constexpr CodeRow kCodes[] = {
     {Code::kEscapedTemporary, "kEscapedTemporary", absl::StatusCode::kFailedPrecondition},
     {Code::kStaleGraph, "kStaleGraph", absl::StatusCode::kFailedPrecondition},
     {Code::kGraphUpdateFailed, "kGraphUpdateFailed", absl::StatusCode::kFailedPrecondition},
+    {Code::kIncompleteKey, "kIncompleteKey", absl::StatusCode::kFailedPrecondition},
     {Code::kForked, "kForked", absl::StatusCode::kFailedPrecondition},
 };
 static_assert(std::size(kCodes) == static_cast<size_t>(Code::kInternal) + 1);

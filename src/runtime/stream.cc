@@ -7,6 +7,7 @@
 #include "runtime/device_state.h"
 #include "runtime/host_function.h"
 #include "runtime/stream_state.h"
+#include "runtime/trace.h"
 
 namespace reprise {
 
@@ -33,6 +34,7 @@ absl::Status StreamView::Synchronize(SourceLocation where) const {
   REPRISE_RETURN_IF_ERROR(
       state_->device().Call(&backend::Driver::SynchronizeStream, state_->native()));
   state_->device().CollectRetired();
+  internal::FlushTrace();
   return absl::OkStatus();
 }
 
@@ -45,6 +47,14 @@ absl::StatusOr<CaptureInfo> StreamView::GetCaptureInfo() const {
   if (!state_->exposed()) return CaptureInfo{};
   REPRISE_ASSIGN_OR_RETURN(const uint64_t id, state_->AskCaptureId());
   return CaptureInfo{id == 0 ? CaptureStatus::kNone : CaptureStatus::kForeign, id};
+}
+
+void StreamView::SetForeignCaptureScratch(const BufferView& scratch) const {
+  if (!state_->device().forked()) state_->set_foreign_capture_scratch(scratch);
+}
+
+BufferView StreamView::foreign_capture_scratch() const {
+  return state_->device().forked() ? BufferView() : state_->foreign_capture_scratch();
 }
 
 Stream::Stream(std::shared_ptr<StreamState> state)

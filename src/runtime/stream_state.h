@@ -9,6 +9,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "reprise/backend/driver.h"
+#include "reprise/buffer.h"
 #include "reprise/status.h"
 #include "runtime/block.h"
 #include "runtime/fence.h"
@@ -27,6 +28,7 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
 
   DeviceState& device() const { return device_; }
   backend::StreamHandle native() const { return native_; }
+  uint64_t number() const { return number_; }  // Counts the process's streams.
 
   // Others hold the native handle, so they may have begun a capture on it.
   bool exposed() const { return exposed_.load(std::memory_order_relaxed); }
@@ -64,6 +66,15 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   void Close();
   bool closed() const { return closed_.load(std::memory_order_acquire); }
 
+  BufferView foreign_capture_scratch() const {
+    const std::lock_guard lock(mutex_);
+    return foreign_capture_scratch_;
+  }
+  void set_foreign_capture_scratch(const BufferView& scratch) {
+    const std::lock_guard lock(mutex_);
+    foreign_capture_scratch_ = scratch;
+  }
+
   Heap* heap() const { return heap_; }  // Guarded by the device pool's mutex.
   void set_heap(Heap* heap) { heap_ = heap; }
 
@@ -75,12 +86,15 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   DeviceState& device_;
   const backend::StreamHandle native_;
   const Ownership ownership_;
+  inline static std::atomic<uint64_t> next_number{1};
+  const uint64_t number_ = next_number++;
   std::atomic<bool> exposed_;
   std::atomic<bool> capturing_{false};
   std::atomic<bool> closed_{false};
   Heap* heap_ = nullptr;
 
   mutable std::mutex mutex_;
+  BufferView foreign_capture_scratch_;
   std::shared_ptr<CaptureState> capture_;
   std::shared_ptr<Fence> last_fence_;  // Set while capturing and once closed.
 };

@@ -5,6 +5,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 #include "reprise/buffer.h"
+#include "reprise/graph_key.h"
 #include "reprise/status.h"
 #include "runtime/stream_state.h"
 
@@ -16,9 +17,19 @@ enum class Reach {
   kWholeBackend,  // A copy.
 };
 
-absl::Status Submit(StreamState& stream, const char* name, absl::Span<const BufferView> buffers,
-                    Reach reach, absl::FunctionRef<absl::Status(void*)> launch,
-                    SourceLocation where);
+using Arguments = absl::FunctionRef<GraphKey()>;
+
+// One call's description.
+struct Work {
+  const char* name;
+  absl::Span<const BufferView> buffers;
+  SourceLocation where;
+  const Arguments* arguments = nullptr;  // Null if they are not known.
+  Reach reach = Reach::kEnabledPeers;
+};
+
+absl::Status Submit(StreamState& stream, const Work& work,
+                    absl::FunctionRef<absl::Status(void*)> launch);
 
 // Keeps a buffer out of the pool, once freed, until `stream` has finished with it. This is not
 // work, so nothing refuses it. Views that own no pooled memory are passed over.
