@@ -3,9 +3,12 @@ set(backends cpu standin cuda)
 
 reprise_add_test_program(reprise_conformance_runtime
   copy_test.cc device_test.cc event_test.cc pool_test.cc process_test.cc reuse_test.cc
-  stream_test.cc two_devices_test.cc)
+  stream_test.cc trace_test.cc two_devices_test.cc upstream_test.cc)
+find_package(nlohmann_json 3.7 REQUIRED)
+target_link_libraries(reprise_conformance_runtime PRIVATE nlohmann_json::nlohmann_json)
 reprise_add_test_program(reprise_conformance_graph
-  arena_test.cc capture_test.cc graph_cache_test.cc graph_memory_test.cc refusal_test.cc)
+  arena_test.cc capture_test.cc eager_section_test.cc graph_cache_test.cc graph_memory_test.cc
+  inspection_test.cc refusal_test.cc)
 
 add_executable(reprise_process_program process_program.cc)
 reprise_configure_target(reprise_process_program)

@@ -74,7 +74,13 @@ TEST_F(GraphCaches, DeviceStateAdvancesAsItDoesEagerly) {
       std::rotate(expected.begin(), expected.begin() + 100, expected.end());
       EXPECT_TRUE(Holds(ring, expected));
     }
-    EXPECT_EQ(cache.stats().replays, mode == GraphMode::kOff ? 0U : 299U);
+    const GraphCacheStats stats = cache.stats();
+    EXPECT_EQ(stats.replays + stats.eager_runs, 300U);
+    if (mode == GraphMode::kAuto) {
+      EXPECT_GT(stats.replays, 64U);  // After that it measures, and follows what it finds.
+    } else {
+      EXPECT_EQ(stats.replays, mode == GraphMode::kOff ? 0U : 299U);
+    }
   }
 }
 
@@ -216,7 +222,7 @@ TEST_F(GraphCaches, ANestedRunIsPartOfTheEnclosingGraph) {
 }
 
 TEST_F(GraphCaches, OneOffShapesAreNotCapturedAndMemoryLevelsOff) {
-  GraphCache cache;
+  GraphCache cache({GraphMode::kOn});
   for (size_t size = 1; size <= 1000; ++size) ASSERT_TRUE(Step(cache, 8 * size));
   EXPECT_EQ(cache.stats().captures, 0U);
   for (int step = 0; step < 2; ++step) ASSERT_TRUE(Step(cache, 100));

@@ -1,4 +1,5 @@
-reprise_add_test_program(ops_test harness.cc attention_rig.cc attention_test.cc checksum_test.cc
+reprise_add_test_program(ops_test harness.cc attention_rig.cc attention_test.cc capture_test.cc
+  checksum_test.cc
   convert_test.cc embed_test.cc far_offset_test.cc fill_normal_test.cc linear_test.cc norm_test.cc
   sample_test.cc)
 target_link_libraries(ops_test PRIVATE reprise::ops)
