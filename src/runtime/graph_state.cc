@@ -36,6 +36,7 @@ GraphState::~GraphState() {
       Untrack(*block, absl::OkStatus());
       if (!last_owner) continue;
       block->owned_by_graphs = false;
+      block->Invalidate();  // Its eager sections had views that were valid until now.
       block->pool->Release(*block);
     }
   }

@@ -212,6 +212,26 @@ TEST_F(GraphMemory, AnUpdateReplacesHostFunctionsAndForgetsOldBuffers) {
   EXPECT_EQ(counters[1].runs(), 1);
 }
 
+TEST_F(GraphMemory, AViewThatASectionWasGivenDiesWithTheGraph) {
+  Buffer buffer = Zeros();
+  BufferView stashed;
+  const auto stash = [&](StreamView, absl::Span<const BufferView> views) {
+    stashed = views[0];
+    return absl::OkStatus();
+  };
+  std::optional<Graph> graph = Capture([&] {
+    absl::Status status = EagerSection(stream_, "Stash", {buffer}, stash);
+    buffer.Reset();
+    return status;
+  });
+  ASSERT_OK(graph->Launch(stream_));
+  graph.reset();
+  const Buffer successor = Holding(Pattern(1));
+  ASSERT_EQ(successor.data(), stashed.data());
+  EXPECT_ERROR(Fill(stream_, stashed, 2), Code::kUseAfterFree, "");
+  EXPECT_TRUE(Holds(successor, Pattern(1)));
+}
+
 TEST_F(GraphMemory, AFailedUpdateChangesNothing) {
   const Buffer buffer = Zeros();
   Graph graph = Capture([&] { return Fill(stream_, buffer, 1); });
