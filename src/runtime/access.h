@@ -31,8 +31,9 @@ struct Access {
 
   // Makes a view of a block that has passed to a graph valid again, for that graph's own use.
   static void Renew(BufferView& view) {
-    if (view.block_ != nullptr)
+    if (view.block_ != nullptr) {
       view.generation_ = view.block_->generation.load(std::memory_order_relaxed);
+    }
   }
 
   static Buffer Own(Block& block, size_t size, DeviceState& device, MemoryKind kind) {

@@ -31,8 +31,9 @@ hwloc_topology_t HostTopology() {
 // The device's CPUs among those that the process may use; all of those if there are none.
 absl::StatusOr<Bitmap> NearbyCpus(const DeviceProperties& properties) {
   hwloc_topology_t topology = HostTopology();
-  if (topology == nullptr)
+  if (topology == nullptr) {
     return Error(Code::kUnavailable, "hwloc cannot read the host's topology");
+  }
   Bitmap nearby = MakeBitmap();
   if (properties.cpu_list[0] != '\0') {
     hwloc_bitmap_list_sscanf(nearby.get(), properties.cpu_list);

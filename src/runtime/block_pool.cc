@@ -221,8 +221,9 @@ void BlockPool::Split(Block& block, size_t size) {
 // Neighbours merge if the heap's stream may use them too: its own, and idle ones.
 void BlockPool::Insert(Heap& heap, Block* block) {
   const auto take = [&](Block* neighbour) {
-    if (neighbour == nullptr || (neighbour->free_in != &heap && neighbour->free_in != &idle_))
+    if (neighbour == nullptr || (neighbour->free_in != &heap && neighbour->free_in != &idle_)) {
       return false;
+    }
     neighbour->free_in->list(block->small).Remove(neighbour);
     block->size += neighbour->size;
     neighbour->next_free = std::exchange(spare_records_, neighbour);

@@ -35,8 +35,9 @@ CallLog::Operand CallLog::Identify(const BufferView& view) {
 
 std::string CallLog::DescribeOperand(const Operand& operand) {
   if (operand.kind == Operand::Kind::kEmpty) return "nothing";
-  if (operand.kind == Operand::Kind::kForeign)
+  if (operand.kind == Operand::Kind::kForeign) {
     return absl::StrCat(operand.size, " bytes of foreign memory");
+  }
   return absl::StrCat(operand.size, " bytes of the ",
                       operand.kind == Operand::Kind::kBuffer ? "buffer" : "temporary", " from ",
                       operand.site.file, ":", operand.site.line);
@@ -75,8 +76,9 @@ std::string CallLog::FirstDifference(const CallLog& fresh) const {
 std::string CallLog::Unchecked() const {
   std::set<std::string> parts;
   for (const Call& call : calls_) {
-    if (!call.arguments.has_value())
+    if (!call.arguments.has_value()) {
       parts.insert(absl::StrCat("the arguments of ", Describe(call.name.c_str(), call.where)));
+    }
   }
   if (has_exposed_stream_) parts.insert("work put directly on a native stream");
   return absl::StrJoin(parts, "; ");
@@ -119,12 +121,14 @@ std::string CallLog::ToDot() const {
     std::string text =
         absl::StrCat(Describe(call.name.c_str(), call.where), "\nstream ", call.stream);
     for (const Operand& operand : call.operands) {
-      if (operand.kind != Operand::Kind::kEmpty)
+      if (operand.kind != Operand::Kind::kEmpty) {
         absl::StrAppend(&text, "\n", DescribeOperand(operand));
+      }
     }
     absl::StrAppend(&dot, "  call", i, " [label=", label(text), "];\n");
-    for (const size_t earlier : DirectPredecessors(i, by_stream))
+    for (const size_t earlier : DirectPredecessors(i, by_stream)) {
       absl::StrAppend(&dot, "  call", earlier, " -> call", i, ";\n");
+    }
     by_stream.resize(std::max(by_stream.size(), call.stream + 1));
     by_stream[call.stream].push_back(i);
   }

@@ -112,9 +112,9 @@ absl::Status Device::Synchronize(SourceLocation where) const {
   if (const auto exclusion = state_->ExcludeCaptures(); exclusion.owns_lock()) {
     REPRISE_RETURN_IF_ERROR(state_->Call(&backend::Driver::SynchronizeDevice));
   } else {
-    const absl::Status refusal = Error(Code::kNotAllowedInCapture, internal::Describe(kCall, where),
-                                       ": a capture is open on ", name(),
-                                       "; wait for a stream or an event outside it instead");
+    absl::Status refusal = Error(Code::kNotAllowedInCapture, internal::Describe(kCall, where),
+                                 ": a capture is open on ", name(),
+                                 "; wait for a stream or an event outside it instead");
     for (const auto& capture : state_->OpenCaptures()) {
       if (capture->thread() == std::this_thread::get_id()) capture->Fail(refusal).IgnoreError();
     }

@@ -55,8 +55,9 @@ class GraphCache::Impl {
     }
     // Out of the cache while the user's code runs, since a nested Run may change the lists.
     Entry taken = Take(entry);
-    if (!taken.graph.has_value() || taken.graph->stale())
+    if (!taken.graph.has_value() || taken.graph->stale()) {
       return CaptureAndRun(std::move(taken), stream, body, where);
+    }
     return CheckAndRun(std::move(taken), stream, body, where);
   }
 
@@ -117,12 +118,12 @@ class GraphCache::Impl {
     }
     // If the body fails eagerly too, the fault is its own and says nothing about capturing it.
     REPRISE_RETURN_IF_ERROR(RunEagerly(body));
-    StayEager(entry.key, std::string(status.message()));
+    StayEager(entry.key, status.message());
     return absl::OkStatus();
   }
 
-  void StayEager(const GraphKey& key, std::string reason) {
-    stats_.eager_reason = std::move(reason);
+  void StayEager(const GraphKey& key, absl::string_view reason) {
+    stats_.eager_reason.assign(reason.data(), reason.size());
     internal::Log(internal::LogLevel::kWarning, "staying eager: ", stats_.eager_reason);
     Remember({key, std::nullopt, 0, /*stays_eager=*/true});
   }

@@ -113,8 +113,9 @@ class DeviceTimeline {
     const std::lock_guard lock(mutex_);
     Clock& clock = clocks_[&device];
     if (clock.stream == nullptr &&
-        !device.Call(&backend::Driver::CreateStream, 1, &clock.stream).ok())
+        !device.Call(&backend::Driver::CreateStream, 1, &clock.stream).ok()) {
       return nullptr;
+    }
     if (clock.anchor == nullptr || TraceMicroseconds() - clock.anchor->on_host > kMaxAge) {
       clock.anchor = std::make_shared<ClockAnchor>(device, clock.stream);
     }
@@ -199,8 +200,9 @@ void TraceSpan::Begin(const char* name, SourceLocation where, StreamState* strea
 void TraceSpan::End() {
   std::unique_ptr<Record> record(open_);
   const double duration = TraceMicroseconds() - record->host_start;
-  if (record->stream != nullptr)
+  if (record->stream != nullptr) {
     record->end.emplace(record->stream->device(), record->stream->native());
+  }
   TheTraceFile().WriteSpan({"host", absl::StrCat("thread ", syscall(SYS_gettid))}, record->name,
                            record->where, record->host_start, duration);
   if (record->stream != nullptr) DeviceTimeline::Get().Add(std::move(record));

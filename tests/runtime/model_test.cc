@@ -1,8 +1,7 @@
 // Random programs over several streams, compared with a sequential model of memory.
 //
 // REPRISE_MODEL_OPERATIONS sets their total length and REPRISE_MODEL_SEED the first seed. A program
-// waits only where its own reads and writes require it, so the pool's and the arenas' ordering is
-// on test.
+// waits only where its own reads and writes require it, so the rest is up to the runtime.
 #include <algorithm>
 #include <array>
 #include <cstdint>
