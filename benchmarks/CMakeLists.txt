@@ -15,7 +15,8 @@ if(REPRISE_BENCH_TORCH_DIR)
   target_sources(runtime_benchmark PRIVATE torch_calls.cc)
   target_include_directories(runtime_benchmark SYSTEM PRIVATE "${REPRISE_BENCH_TORCH_DIR}/include")
   target_link_directories(runtime_benchmark PRIVATE "${REPRISE_BENCH_TORCH_DIR}/lib")
-  target_link_libraries(runtime_benchmark PRIVATE c10 c10_cuda)
+  # torch_cuda is never called, but registers hooks that c10_cuda needs.
+  target_link_libraries(runtime_benchmark PRIVATE -Wl,--no-as-needed c10 c10_cuda torch_cpu torch_cuda)
   # What PyTorch needs in turn is found when the program starts.
   target_link_options(runtime_benchmark PRIVATE LINKER:--allow-shlib-undefined)
 endif()
