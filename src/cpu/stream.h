@@ -24,7 +24,8 @@ class Command {
   explicit Command(const Function& function)
       : run_(
             [](const void* stored, Team& team) { (*static_cast<const Function*>(stored))(team); }) {
-    static_assert(sizeof(Function) <= sizeof(storage_) && alignof(Function) <= alignof(void*));
+    static_assert(sizeof(Function) <= sizeof(storage_));
+    static_assert(alignof(Function) <= alignof(void*));
     static_assert(std::is_trivially_copy_constructible_v<Function> &&
                   std::is_trivially_destructible_v<Function>);
     new (storage_) Function(function);

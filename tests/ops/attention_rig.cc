@@ -138,8 +138,9 @@ Numbers AttentionRig::Attend(const double* qkv, int64_t sequence, int64_t head,
   for (double& weight : weights) weight = std::exp(weight - peak);
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
   for (size_t k = 0; k < entries.size(); ++k) {
-    for (int64_t i = 0; i < s_.head_size; ++i)
+    for (int64_t i = 0; i < s_.head_size; ++i) {
       out[i] += weights[k] / total * values_[entries[k] + i];
+    }
   }
   return out;
 }

@@ -199,8 +199,9 @@ Matrix OpTest::MatrixOf(DType dtype, int64_t rows, const Numbers& values, Layout
 ops::Weight OpTest::WeightOf(DType dtype, Dims shape, const Numbers& values) const {
   if (values.empty()) return {};
   std::vector<uint8_t> bytes(ValueOf(ByteSize(dtype, shape)));
-  for (size_t i = 0; i < values.size(); ++i)
+  for (size_t i = 0; i < values.size(); ++i) {
     EncodeAt(dtype, values[i], &bytes.at(i * SizeOf(dtype)));
+  }
   return ValueOf(ops::Weight::FromHost(stream_, dtype, shape, bytes.data()));
 }
 

@@ -92,8 +92,9 @@ class LinearLayer {
     for (size_t start = 0; start < x.size(); start += inputs_) {
       const auto sum = [&](int64_t output) {
         double total = fusion_.biased ? bias_.host[output] : 0;
-        for (int64_t i = 0; i < inputs_; ++i)
+        for (int64_t i = 0; i < inputs_; ++i) {
           total += normed[start + i] * weight_.host[output * inputs_ + i];
+        }
         return total;
       };
       for (int64_t j = 0; j < width_; ++j) {
@@ -200,8 +201,9 @@ TEST_F(LinearTest, ManyRowsAndManyOutputs) {
                                 {300, 24, 7, kStrided}};
   for (const DType dtype : kFloatTypes) {
     for (const LinearShape& shape : shapes) {
-      for (const Fusion& fusion : {kFusions[1], kFusions[2], kPlainSums})
+      for (const Fusion& fusion : {kFusions[1], kFusions[2], kPlainSums}) {
         Check(dtype, fusion, shape);
+      }
     }
   }
 }

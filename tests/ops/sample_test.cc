@@ -311,8 +311,9 @@ TEST_F(SampleTest, AcceptsZeroRowsAndRefusesBadArguments) {
     return ops::Sample(stream(), args);
   };
   EXPECT_OK(with([](ops::SampleArgs& args) {
-    for (TensorView* view : {&args.logits, &args.positions, &args.tokens})
+    for (TensorView* view : {&args.logits, &args.positions, &args.tokens}) {
       *view = view->Slice(0, 0, 0);
+    }
   }));
   EXPECT_INVALID(with([](auto& args) { args.logits = args.logits.Slice(1, 0, 0); }), "vocabulary");
   EXPECT_INVALID(with([](auto& args) { args.settings = args.settings.Slice(0, 24); }), "settings");

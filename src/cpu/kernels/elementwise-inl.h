@@ -120,8 +120,9 @@ inline uint32_t XorOfWords(const uint32_t* words, int64_t count) {
     for (int64_t stream = 0; stream < kStreams; ++stream) {
       const uint32_t* const at = words + stream * length + line;
 
-      for (int64_t i = 0; i < kLineWords; i += kLanes)
+      for (int64_t i = 0; i < kLineWords; i += kLanes) {
         sum = hn::Xor(sum, hn::LoadU(kWords, at + i));
+      }
     }
   }
   HWY_ALIGN uint32_t lanes[kLanes];

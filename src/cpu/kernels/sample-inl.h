@@ -82,8 +82,8 @@ class Logits {
 
   int32_t Likeliest() const {
     int64_t i = 0;
-    while (hn::AllFalse(kFloats, At(i) == Splat(peak_))) i += kLanes;
-    return static_cast<int32_t>(std::find(data_ + i, data_ + size_, peak_) - data_);
+    while (i + kLanes < size_ && hn::AllFalse(kFloats, At(i) == Splat(peak_))) i += kLanes;
+    return static_cast<int32_t>(std::find(data_ + i, data_ + size_ - 1, peak_) - data_);
   }
 
   // Floats in their order, as integers.

@@ -153,8 +153,9 @@ HWY_INLINE void MultiplyDotRows(const DotTile& tile, int64_t row, int64_t input,
     const float* x = tile.inputs + input * tile.input_stride;
     Floats weights[kDotRows];
     if (HWY_UNLIKELY(whole < tile.row_bytes)) {
-      for (int r = 0; r < kDotRows; ++r)
+      for (int r = 0; r < kDotRows; ++r) {
         weights[r] = LoadRest<Product>(rows[r] + whole, tile.row_bytes - whole);
+      }
       AddDots<Product>(weights, x + whole / kStep * kLanes, tile.input_stride, sums);
     }
     for (int64_t at = 0; at < whole; at += kStep, x += kLanes) {
@@ -167,8 +168,9 @@ HWY_INLINE void MultiplyDotRows(const DotTile& tile, int64_t row, int64_t input,
       }
       AddDots<Product>(weights, x, tile.input_stride, sums);
     }
-    for (int i = 0; i < kInputs; ++i)
+    for (int i = 0; i < kInputs; ++i) {
       StoreSums(sums[i], tile.sums + (input + i) * tile.sum_stride + row);
+    }
   }
   if constexpr (kInputs > 1) MultiplyDotRows<Product, kInputs - 1>(tile, row, input, input_count);
 }
@@ -231,8 +233,9 @@ HWY_NOINLINE void MultiplyOuterColumns(const OuterTile& tile, int64_t column) {
     }
   }
   for (int r = 0; r < kOuterRows; ++r) {
-    for (int v = 0; v < kVectors; ++v)
+    for (int v = 0; v < kVectors; ++v) {
       hn::StoreU(sums[r][v], kFloats, out + r * stride + v * kLanes);
+    }
   }
 }
 

@@ -59,7 +59,12 @@ void ForEach(Team& team, int64_t count, int64_t cost, const Body& body) {
 HWY_INLINE Floats Splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Ints SplatInt(int32_t value) { return hn::Set(kInts, value); }
 HWY_INLINE float SumOf(Floats v) { return hn::GetLane(hn::SumOfLanes(kFloats, v)); }
-HWY_INLINE float MaxOf(Floats v) { return hn::GetLane(hn::MaxOfLanes(kFloats, v)); }
+
+// Highway 1.0's emulated MaxOfLanes never gives -infinity.
+HWY_INLINE float MaxOf(Floats v) {
+  if (hn::AllTrue(kFloats, v == Splat(-kInfinity))) return -kInfinity;
+  return hn::GetLane(hn::MaxOfLanes(kFloats, v));
+}
 
 // The first `count` lanes of `v`, which may be more than it has, and `filler` in the rest.
 HWY_INLINE Floats KeepFirst(Floats v, int64_t count, float filler) {
