@@ -1,4 +1,5 @@
 // Wide matrix products, through the vendor's BLAS.
+#include <algorithm>
 #include <climits>
 #include <map>
 #include <mutex>
@@ -57,24 +58,26 @@ Result LaunchMatmul(const backend::MatmulParams& params, const backend::KernelCo
   REPRISE_BLAS_TRY(SetStream, handle.native, static_cast<NativeStream>(context.stream));
   REPRISE_BLAS_TRY(SetWorkspace, handle.native, context.scratch, kWorkspaceBytes);
 
-  // BLAS strides are 32-bit. Rows further apart than that go one at a time.
-  const bool together = params.rows > 1 && params.x.stride <= INT_MAX && params.y.stride <= INT_MAX;
+  // cuBLAS faults when the rows of one call span more bytes than 32 bits can count.
+  const int64_t x_pitch = params.x.stride * static_cast<int64_t>(SizeOf(params.dtype));
+  const int64_t y_pitch = params.y.stride * static_cast<int64_t>(SizeOf(params.y_dtype));
+  const int64_t rows_per_call =
+      std::max<int64_t>(INT_MAX / std::max({x_pitch, y_pitch, int64_t{1}}), 1);
   const auto inputs = static_cast<int>(params.inputs);
   const auto outputs = static_cast<int>(params.outputs);
   const float one = 1;
   const float zero = 0;
-  for (int64_t row = 0; row < (together ? 1 : params.rows); ++row) {
-    const char* x =
-        static_cast<const char*>(params.x.data) + row * params.x.stride * SizeOf(params.dtype);
-    char* y = static_cast<char*>(params.y.data) + row * params.y.stride * SizeOf(params.y_dtype);
+  for (int64_t row = 0; row < params.rows; row += rows_per_call) {
+    const auto rows = static_cast<int>(std::min(rows_per_call, params.rows - row));
+    const char* x = static_cast<const char*>(params.x.data) + row * x_pitch;
+    char* y = static_cast<char*>(params.y.data) + row * y_pitch;
     // In BLAS's column-major terms, y^T = weight * x^T.
     REPRISE_BLAS_TRY(
         GemmEx, handle.native, REPRISE_BLAS_CONSTANT(OP_T), REPRISE_BLAS_CONSTANT(OP_N), outputs,
-        together ? static_cast<int>(params.rows) : 1, inputs, &one, params.weight,
-        BlasType(params.dtype), inputs, x, BlasType(params.dtype),
-        together ? static_cast<int>(params.x.stride) : inputs, &zero, y, BlasType(params.y_dtype),
-        together ? static_cast<int>(params.y.stride) : outputs, REPRISE_BLAS_CONSTANT(COMPUTE_32F),
-        REPRISE_BLAS_CONSTANT(GEMM_DEFAULT));
+        rows, inputs, &one, params.weight, BlasType(params.dtype), inputs, x,
+        BlasType(params.dtype), rows > 1 ? static_cast<int>(params.x.stride) : inputs, &zero, y,
+        BlasType(params.y_dtype), rows > 1 ? static_cast<int>(params.y.stride) : outputs,
+        REPRISE_BLAS_CONSTANT(COMPUTE_32F), REPRISE_BLAS_CONSTANT(GEMM_DEFAULT));
   }
   return {};
 }
