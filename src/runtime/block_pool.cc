@@ -19,9 +19,11 @@ constexpr size_t kSegmentAlignment = 2 * kMiB;  // A GPU's page, and a CPU's hug
 
 bool IsSmall(size_t size) { return size < kMiB; }
 
-// Middle-sized blocks share a segment, or the rounding could waste half of each.
-size_t PreferredSegmentSize(size_t size) {
-  return !IsSmall(size) && size <= 8 * kMiB ? 16 * kMiB : RoundUp(size, kSegmentAlignment);
+// Blocks of up to half a segment share one, or the rounding could waste half of each. Larger
+// segments fragment less, and their unused end matters less the more of them a pool has.
+size_t PreferredSegmentSize(size_t size, size_t large_segments) {
+  const size_t shared = 16 * kMiB << std::min<size_t>(large_segments / 16, 3);
+  return !IsSmall(size) && size <= shared / 2 ? shared : RoundUp(size, kSegmentAlignment);
 }
 
 }  // namespace
@@ -41,7 +43,7 @@ absl::StatusOr<Buffer> BlockPool::Allocate(StreamState* home, Reuse reuse, size_
     source.latest = nullptr;
   } else {
     if (block != nullptr && block->size > size) MergeLatest(source);
-    block = Find(source, size, /*patience=*/2);
+    block = Find(source, size, /*patience=*/IsSmall(size) ? 1 : 4);
     if (block == nullptr) {
       REPRISE_ASSIGN_OR_RETURN(block, FindOrGrow(lock, source, size));
     }
@@ -142,15 +144,18 @@ Heap& BlockPool::NewHeap(StreamState& stream) {
 }
 
 Block* BlockPool::Find(Heap& heap, size_t size, size_t patience) {
-  Block* block = heap.list(IsSmall(size)).Find(size, patience);
-  return block != nullptr ? block : idle_.list(IsSmall(size)).Find(size, patience);
+  Block* const own = heap.list(IsSmall(size)).Find(size, patience);
+  // A large block that fits badly wastes too much to take without a look at the idle ones.
+  if (own != nullptr && (own->small || own->size == size)) return own;
+  Block* const idle = idle_.list(IsSmall(size)).Find(size, patience);
+  return own == nullptr || (idle != nullptr && idle->size < own->size) ? idle : own;
 }
 
 absl::StatusOr<Block*> BlockPool::FindOrGrow(Lock& lock, Heap& heap, size_t size) {
   Reclaim();
   if (Block* block = Find(heap, size, SIZE_MAX)) return block;
   if (size > limit_) return OutOfMemory(size);
-  absl::StatusOr<Block*> grown = Grow(size, PreferredSegmentSize(size));
+  absl::StatusOr<Block*> grown = Grow(size, PreferredSegmentSize(size, large_segments_));
   if (CodeOf(grown.status()) != Code::kOutOfMemory) return grown;
 
   // No amount of waiting makes room for more than the device has.
@@ -168,6 +173,7 @@ absl::StatusOr<Block*> BlockPool::Grow(size_t size, size_t segment_size) {
   if (stats_.reserved_bytes + segment_size > limit_) return OutOfMemory(size);
   REPRISE_ASSIGN_OR_RETURN(void* const data, AllocateSegment(segment_size));
   ++stats_.driver_allocations;
+  if (!IsSmall(size)) ++large_segments_;
   stats_.reserved_bytes += segment_size;
   stats_.peak_reserved_bytes = std::max(stats_.peak_reserved_bytes, stats_.reserved_bytes);
   Log(LogLevel::kDebug, device_.name(), ": a pool grew by ", segment_size, " bytes to ",

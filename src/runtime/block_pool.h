@@ -118,6 +118,7 @@ class BlockPool {
   alignas(64) SpinMutex mutex_;
   size_t limit_ = kMaxBlockSize;
   PoolStats stats_;
+  size_t large_segments_ = 0;
   std::shared_ptr<Upstream> upstream_;  // Null for the driver.
   std::map<const void*, std::shared_ptr<Upstream>> upstream_of_segment_;
   Heap idle_;

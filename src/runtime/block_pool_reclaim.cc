@@ -115,6 +115,7 @@ absl::Status BlockPool::FreeIdleSegments(Lock& lock) {
     first_error.Update(status);
     if (status.ok()) {
       stats_.reserved_bytes -= segment->size;
+      if (!segment->small) --large_segments_;
       segment->next_free = std::exchange(spare_records_, segment);
     } else {
       Insert(idle_, segment);

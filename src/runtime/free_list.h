@@ -40,21 +40,18 @@ class FreeList {
     if (occupied_steps_[level] == 0) occupied_levels_ &= ~(uint64_t{1} << level);
   }
 
-  // A nearly best fit, or null. The request's own bin also holds smaller blocks, so only `patience`
-  // of those are tried.
+  // The best fit among the first `patience` blocks of a bin, or null. Among equals it takes the
+  // lowest address, which packs blocks together and lets the rest merge.
   Block* Find(size_t size, size_t patience) const {
     const auto [level, step] = BinOf(size);
-    for (Block* block = bins_[level][step]; block != nullptr && patience > 0; --patience) {
-      if (block->size >= size) return block;
-      block = block->next_free;
-    }
+    if (Block* block = BestIn(bins_[level][step], size, patience)) return block;
     if (const uint32_t steps = occupied_steps_[level] & (~1U << step); steps != 0) {
-      return bins_[level][__builtin_ctz(steps)];
+      return BestIn(bins_[level][__builtin_ctz(steps)], size, patience);
     }
     const uint64_t levels = occupied_levels_ & (~uint64_t{1} << level);
     if (levels == 0) return nullptr;
     const int above = __builtin_ctzll(levels);
-    return bins_[above][__builtin_ctz(occupied_steps_[above])];
+    return BestIn(bins_[above][__builtin_ctz(occupied_steps_[above])], size, patience);
   }
 
   template <class Visit>
@@ -75,6 +72,16 @@ class FreeList {
   struct Bin {
     int level, step;
   };
+
+  static Block* BestIn(Block* block, size_t size, size_t patience) {
+    Block* best = nullptr;
+    for (; block != nullptr && patience > 0; block = block->next_free, --patience) {
+      if (block->size >= size && (best == nullptr || block->size < best->size ||
+                                  (block->size == best->size && block->data < best->data)))
+        best = block;
+    }
+    return best;
+  }
 
   static Bin BinOf(size_t size) {
     const int top_bit = 63 - __builtin_clzll(size);

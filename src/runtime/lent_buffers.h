@@ -15,6 +15,9 @@ namespace reprise::internal {
 // Threads: any.
 class LentBuffers {
  public:
+  // Room to spare, since a nearly full table is rehashed often when entries come and go.
+  LentBuffers() { buffers_.reserve(1024); }
+
   // False, with `buffer` untouched, if a live buffer has the same address.
   bool Add(Buffer& buffer);
   // Empty if `data` is not the start of one.
