@@ -57,8 +57,8 @@ struct GraphInfo {
   size_t foreign_views = 0;    // Uses of memory that Reprise cannot track.
 };
 
-// Owns a captured graph, ready to launch. It may be destroyed at any time: launches in flight
-// finish first. A moved-from graph may only be destroyed or assigned to.
+// Owns a captured graph, ready to launch. Destroying it never blocks, and launches in flight
+// still finish. A moved-from graph may only be destroyed or assigned to.
 // Threads: Launch may run on several at once; the other calls need the graph to themselves.
 class Graph {
  public:

@@ -28,7 +28,7 @@ absl::Status MakeStatus(Code code, absl::string_view message);
 
 // The same, with the message joined from `parts` as by absl::StrCat.
 template <class... Parts>
-absl::Status Error(Code code, const Parts&... parts) {
+__attribute__((cold, noinline)) absl::Status Error(Code code, const Parts&... parts) {
   return MakeStatus(code, absl::StrCat(parts...));
 }
 
@@ -43,16 +43,18 @@ absl::Status Annotate(const absl::Status& status, absl::string_view context);
 
 }  // namespace reprise
 
-#define REPRISE_RETURN_IF_ERROR(...)                                                              \
-  do {                                                                                            \
-    if (absl::Status reprise_status = (__VA_ARGS__); !reprise_status.ok()) return reprise_status; \
-  } while (false)
+#define REPRISE_RETURN_IF_ERROR(...) \
+  REPRISE_INTERNAL_RETURN(REPRISE_INTERNAL_JOIN(reprise_status_, __COUNTER__), __VA_ARGS__)
 
 // REPRISE_ASSIGN_OR_RETURN(Stream stream, Stream::Create(device));
 #define REPRISE_ASSIGN_OR_RETURN(target, ...) \
-  REPRISE_INTERNAL_ASSIGN(REPRISE_INTERNAL_JOIN(reprise_result_, __LINE__), target, __VA_ARGS__)
+  REPRISE_INTERNAL_ASSIGN(REPRISE_INTERNAL_JOIN(reprise_result_, __COUNTER__), target, __VA_ARGS__)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are declarations.
+#define REPRISE_INTERNAL_RETURN(status, ...)                              \
+  do {                                                                    \
+    if (absl::Status status = (__VA_ARGS__); !status.ok()) return status; \
+  } while (false)
 #define REPRISE_INTERNAL_ASSIGN(result, target, ...) \
   auto result = (__VA_ARGS__);                       \
   if (!result.ok()) return result.status();          \

@@ -35,19 +35,11 @@ bool HasDistinctElements(const TensorView& view) {
 
 }  // namespace
 
-absl::Status CheckFloat(const char* name, const TensorView& view) {
-  if (view.present() && IsFloat(view.dtype())) return absl::OkStatus();
+absl::Status NotFloat(const char* name, const TensorView& view) {
   return Invalid(name, " is ", view.ToString(), ", but must be f32, f16 or bf16");
 }
 
-absl::Status CheckTensor(const char* name, const TensorView& view, DType dtype, Dims shape) {
-  const int rank = static_cast<int>(shape.size());
-  bool matches = view.rank() == rank && view.dtype() == dtype &&
-                 (view.stride(rank - 1) == 1 || view.dim(rank - 1) <= 1);
-  for (int axis = 0; matches && axis < rank; ++axis) {
-    matches = shape[axis] == kAny || shape[axis] == view.dim(axis);
-  }
-  if (matches) return absl::OkStatus();
+absl::Status Mismatch(const char* name, const TensorView& view, DType dtype, Dims shape) {
   const std::string dims = absl::StrJoin(shape, ", ", [](std::string* out, int64_t dim) {
     out->append(dim == kAny ? "any" : std::to_string(dim));
   });
@@ -73,16 +65,6 @@ absl::Status CheckOutput(const char* name, const TensorView& output,
 bool SameElements(const TensorView& a, const TensorView& b) {
   return a.data() == b.data() && a.dtype() == b.dtype() && a.shape() == b.shape() &&
          (a.dim(0) <= 1 || a.strides() == b.strides());
-}
-
-const TensorView& ViewOf(const Weight* weight) {
-  static const TensorView kAbsent;
-  return weight == nullptr ? kAbsent : weight->view();
-}
-
-absl::Status CheckOptional(const char* name, const Weight* weight, DType dtype, Dims shape) {
-  if (!ViewOf(weight).present()) return absl::OkStatus();
-  return CheckTensor(name, weight->view(), dtype, shape);
 }
 
 absl::StatusOr<backend::NormSpec> CheckNorm(const NormArgs& norm, const TensorView& x) {

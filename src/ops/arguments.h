@@ -20,18 +20,43 @@ absl::Status Invalid(const Parts&... parts) {
   return Error(Code::kInvalidArgument, parts...);
 }
 
-absl::Status CheckFloat(const char* name, const TensorView& view);
+// The checks are inline and their messages are not, because every operator call makes several.
+__attribute__((cold)) absl::Status NotFloat(const char* name, const TensorView& view);
+__attribute__((cold)) absl::Status Mismatch(const char* name, const TensorView& view, DType dtype,
+                                            Dims shape);
+
+inline absl::Status CheckFloat(const char* name, const TensorView& view) {
+  return view.present() && IsFloat(view.dtype()) ? absl::OkStatus() : NotFloat(name, view);
+}
+
 // That `view` has this dtype and shape, and that its last axis is contiguous.
-absl::Status CheckTensor(const char* name, const TensorView& view, DType dtype, Dims shape);
+__attribute__((always_inline)) inline absl::Status CheckTensor(const char* name,
+                                                               const TensorView& view, DType dtype,
+                                                               Dims shape) {
+  const int rank = static_cast<int>(shape.size());
+  bool matches = view.rank() == rank && view.dtype() == dtype &&
+                 (view.stride(rank - 1) == 1 || view.dim(rank - 1) <= 1);
+  for (int axis = 0; matches && axis < rank; ++axis)
+    matches = shape[axis] == kAny || shape[axis] == view.shape()[axis];
+  return matches ? absl::OkStatus() : Mismatch(name, view, dtype, shape);
+}
+
 // That `output` can be written, and shares no memory with itself or `inputs`.
 absl::Status CheckOutput(const char* name, const TensorView& output,
                          std::initializer_list<const TensorView*> inputs);
 bool SameElements(const TensorView& a, const TensorView& b);
 
 // An absent view for a weight that is null.
-const TensorView& ViewOf(const Weight* weight);
+inline const TensorView& ViewOf(const Weight* weight) {
+  static constexpr TensorView kAbsent;
+  return weight == nullptr ? kAbsent : weight->view();
+}
+
 // CheckTensor, for a weight that may be absent.
-absl::Status CheckOptional(const char* name, const Weight* weight, DType dtype, Dims shape);
+inline absl::Status CheckOptional(const char* name, const Weight* weight, DType dtype, Dims shape) {
+  return ViewOf(weight).present() ? CheckTensor(name, weight->view(), dtype, shape)
+                                  : absl::OkStatus();
+}
 
 absl::StatusOr<backend::NormSpec> CheckNorm(const NormArgs& norm, const TensorView& x);
 

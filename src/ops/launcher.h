@@ -28,9 +28,11 @@ class Launcher {
   template <class Params>
   using Slot = backend::Kernel<Params> backend::KernelTable::*;
 
-  Launcher(StreamView stream, void* native, const backend::Kernels& kernels, SourceLocation where)
+  Launcher(StreamView stream, Device device, void* native, const backend::Kernels& kernels,
+           SourceLocation where)
       : stream_(stream),
-        device_(stream.device()),
+        device_(device),
+        properties_(device.properties()),
         native_(native),
         kernels_(kernels),
         where_(where) {}
@@ -41,7 +43,7 @@ class Launcher {
     for (const backend::KernelTable* table : {&kernels_.tuned, &kernels_.portable}) {
       const backend::Kernel<Params>& kernel = table->*slot;
       if (kernel.launch != nullptr &&
-          (kernel.accepts == nullptr || kernel.accepts(params, device_.properties()))) {
+          (kernel.accepts == nullptr || kernel.accepts(params, properties_))) {
         return &kernel;
       }
     }
@@ -50,13 +52,13 @@ class Launcher {
 
   template <class Params>
   absl::Status Launch(const backend::Kernel<Params>& kernel, const Params& params) const {
-    const DeviceProperties& properties = device_.properties();
     Scratch scratch;
     if (kernel.scratch_bytes != nullptr) {
-      REPRISE_ASSIGN_OR_RETURN(scratch, AllocateScratch(kernel.scratch_bytes(params, properties)));
+      REPRISE_ASSIGN_OR_RETURN(scratch, AllocateScratch(kernel.scratch_bytes(params, properties_)));
     }
-    return ToStatus(device_,
-                    kernel.launch(params, {&properties, device_.index(), native_, scratch.data}));
+    const backend::Result result =
+        kernel.launch(params, {&properties_, device_.index(), native_, scratch.data});
+    return result.ok() ? absl::OkStatus() : ToStatus(device_, result);
   }
 
   template <class Params>
@@ -70,6 +72,7 @@ class Launcher {
  private:
   const StreamView stream_;
   const Device device_;
+  const DeviceProperties& properties_;
   void* const native_;
   const backend::Kernels& kernels_;
   const SourceLocation where_;
@@ -102,7 +105,7 @@ absl::Status RunOperator(StreamView stream, const char* name, const Views& views
       }
     }
     REPRISE_ASSIGN_OR_RETURN(const backend::Kernels* kernels, KernelsFor(device));
-    return body(Launcher(stream, native, *kernels, where));
+    return body(Launcher(stream, device, native, *kernels, where));
   };
   return Enqueue(stream, name, buffers, arguments, launch, where);
 }

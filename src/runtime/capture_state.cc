@@ -11,7 +11,9 @@
 namespace reprise::internal {
 namespace {
 
-thread_local CaptureState* capture_of_running_body = nullptr;
+// Every eager call reads it, and this model takes one load instead of a call.
+__attribute__((tls_model("initial-exec"))) thread_local CaptureState* capture_of_running_body =
+    nullptr;
 std::atomic<CaptureHook> capture_hook{nullptr};
 
 absl::Status CaptureEndedError() {

@@ -117,31 +117,26 @@ std::shared_lock<std::shared_mutex> DeviceState::ExcludeCaptures() const {
   return lock;
 }
 
-void DeviceState::Retire(std::shared_ptr<void> object, std::shared_ptr<StreamState> stream) {
-  auto mark = stream == nullptr ? nullptr : std::make_unique<StreamMark>(std::move(stream));
-  {
-    const std::lock_guard lock(retired_mutex_);
-    retired_.push_back({std::move(object), std::move(mark)});
-    has_retired_.store(true, std::memory_order_release);
-  }
-  Collect(/*patience=*/4);
+void DeviceState::RetireHostFunction(std::shared_ptr<void> function,
+                                     std::shared_ptr<StreamState> stream) {
+  retired_host_functions_.Add(std::move(function), std::move(stream));
+  if (ExcludeCaptures().owns_lock()) retired_host_functions_.Collect(/*patience=*/4);
 }
 
-void DeviceState::Collect(size_t patience) {
-  if (!ExcludeCaptures().owns_lock()) return;
-  // Destroyed after the lock is released: an object may own buffers and graphs.
-  std::vector<Retired> finished;
-  const std::lock_guard lock(retired_mutex_);
-  for (auto it = retired_.begin(); it != retired_.end() && patience > 0;) {
-    if (it->mark == nullptr || it->mark->Reached()) {
-      finished.push_back(std::move(*it));
-      it = retired_.erase(it);
-    } else {
-      ++it;
-      --patience;
-    }
-  }
-  has_retired_.store(!retired_.empty(), std::memory_order_release);
+void DeviceState::RetireGraph(std::shared_ptr<void> graph, std::shared_ptr<StreamState> stream) {
+  retired_graphs_.Add(std::move(graph), std::move(stream));
+}
+
+void DeviceState::CollectRetired() {
+  if (retired_host_functions_.size() + retired_graphs_.size() == 0 ||
+      !ExcludeCaptures().owns_lock())
+    return;
+  retired_host_functions_.Collect(SIZE_MAX);
+  // CUDA's destruction of an executable can wait for a host function on any stream, and that
+  // function may be waiting for this thread. So graphs wait, unless too many have gathered.
+  constexpr size_t kMaxWaitingGraphs = 256;
+  if (retired_host_functions_.size() == 0 || retired_graphs_.size() > kMaxWaitingGraphs)
+    retired_graphs_.Collect(SIZE_MAX);
 }
 
 }  // namespace reprise::internal

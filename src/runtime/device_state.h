@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <mutex>
 #include <shared_mutex>
@@ -14,7 +13,7 @@
 #include "reprise/backend/driver.h"
 #include "reprise/status.h"
 #include "runtime/block_pool.h"
-#include "runtime/fence.h"
+#include "runtime/retired.h"
 
 namespace reprise::internal {
 
@@ -88,22 +87,16 @@ class DeviceState {
   // its lock if a capture is already open.
   std::shared_lock<std::shared_mutex> ExcludeCaptures() const;
 
-  // Destroys `object` once the work now on `stream` (if any) has finished and no capture is open.
-  void Retire(std::shared_ptr<void> object, std::shared_ptr<StreamState> stream);
-  void CollectRetired() {
-    if (has_retired_.load(std::memory_order_acquire)) Collect(SIZE_MAX);
-  }
+  // These destroy their object once the work now on `stream` has finished and no capture is open.
+  // Neither blocks.
+  void RetireHostFunction(std::shared_ptr<void> function, std::shared_ptr<StreamState> stream);
+  void RetireGraph(std::shared_ptr<void> graph, std::shared_ptr<StreamState> stream);
+  // For calls that may block anyway.
+  void CollectRetired();
 
  private:
-  struct Retired {
-    std::shared_ptr<void> object;
-    std::unique_ptr<StreamMark> mark;
-  };
-
   absl::Status Failure() const;
   absl::Status Translate(const backend::Result& result);
-  // Gives up after `patience` objects that are still in use.
-  void Collect(size_t patience);
 
   backend::Driver& driver_;
   const std::string backend_;
@@ -122,9 +115,8 @@ class DeviceState {
   mutable std::shared_mutex captures_mutex_;
   std::vector<std::shared_ptr<CaptureState>> captures_;
 
-  std::mutex retired_mutex_;
-  std::deque<Retired> retired_;
-  std::atomic<bool> has_retired_{false};
+  RetiredObjects retired_host_functions_;
+  RetiredObjects retired_graphs_;
 
   BlockPool pool_;
   BlockPool pinned_pool_;

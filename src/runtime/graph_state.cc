@@ -50,8 +50,8 @@ GraphState::~GraphState() {
   kept_alive_.push_back(std::make_shared<std::vector<Segment>>(std::move(earlier_segments_)));
   kept_alive_.push_back(std::move(launched_));
   kept_alive_.push_back(std::move(native_));
-  device().Retire(std::make_shared<std::vector<std::shared_ptr<void>>>(std::move(kept_alive_)),
-                  std::move(stream));
+  device().RetireGraph(std::make_shared<std::vector<std::shared_ptr<void>>>(std::move(kept_alive_)),
+                       std::move(stream));
 }
 
 void GraphState::Track(Block& block) {

@@ -45,7 +45,7 @@ absl::Status StreamView::LaunchHostFunction(std::function<void()> function,
   if (capture != nullptr) {
     capture->KeepAlive(std::move(kept));
   } else {
-    device.Retire(std::move(kept), state_->shared_from_this());
+    device.RetireHostFunction(std::move(kept), state_->shared_from_this());
   }
   return absl::OkStatus();
 }

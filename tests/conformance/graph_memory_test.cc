@@ -176,6 +176,22 @@ TEST_F(GraphMemory, AHostFunctionOutlivesItsGraphWhileALaunchIsQueued) {
   EXPECT_EQ(counter.runs(), 1);
 }
 
+TEST_F(GraphMemory, DestroyingAGraphWaitsForNoOtherStream) {
+  const Buffer buffer = Zeros();
+  std::optional<Graph> graph = Capture([&] {
+    REPRISE_RETURN_IF_ERROR(Follow(other_, stream_));
+    REPRISE_RETURN_IF_ERROR(Fill(other_, buffer.Slice(0, 8), 1));
+    REPRISE_RETURN_IF_ERROR(Fill(stream_, buffer.Slice(8, kSize - 8), 1));
+    return Follow(stream_, other_);
+  });
+  ASSERT_OK(graph->Launch(stream_));
+  ASSERT_OK(stream_.Synchronize());
+  const Gate gate(other_);
+  graph.reset();
+  ASSERT_OK(stream_.Synchronize());
+  EXPECT_ERROR(other_.Query(), Code::kEventNotReady, "");
+}
+
 TEST_F(GraphMemory, AnUpdateChangesLaterLaunchesOnly) {
   const Buffer buffer = Zeros(3 * kSize);
   const auto part = [&](size_t i) { return buffer.Slice(i * kSize, kSize); };
