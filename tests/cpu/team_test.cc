@@ -12,13 +12,13 @@ namespace {
 constexpr int kTeamSize = 5;
 
 const Placement& TeamPlacement() {
-  static const Placement* const placement = [] {
+  static const auto* const kept = [] {
     auto* const placements = new std::vector<Placement>;
     EXPECT_TRUE(PlaceDevices(placements).ok());
     placements->at(0).properties.multiprocessors = kTeamSize;
-    return placements->data();
+    return placements;
   }();
-  return *placement;
+  return kept->front();
 }
 
 Team& StartedTeam() {
