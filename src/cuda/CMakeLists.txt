@@ -11,7 +11,7 @@ if(NOT REPRISE_BUILD_OPS)
 endif()
 
 # These need compute capability 9.0, whatever the portable kernels are built for.
-add_library(reprise_cuda_tuned OBJECT kernels/decode_step.cu)
+add_library(reprise_cuda_tuned OBJECT kernels/decode_step.cu kernels/flash_attention.cu)
 reprise_configure_target(reprise_cuda_tuned)
 reprise_configure_cuda_target(reprise_cuda_tuned)
 set_target_properties(reprise_cuda_tuned PROPERTIES CUDA_ARCHITECTURES 90 CUDA_VISIBILITY_PRESET hidden)

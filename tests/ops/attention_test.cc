@@ -80,6 +80,20 @@ TEST_F(AttentionTest, LongPrefill) {
   }
 }
 
+TEST_F(AttentionTest, PrefillOfSeveralSequencesAcrossTiles) {
+  for (const DType dtype : {DType::kF16, DType::kBf16}) {
+    AttentionSetup setup = Heads(dtype, 2, 1, 128);
+    setup.sequences = 2;
+    setup.table_width = 14;
+    setup.norm = dtype == DType::kBf16;
+    setup.rope_rows = 224;
+    setup.layout = kStrided;
+    AttentionRig rig(*this, setup);
+    rig.Preload(1, 127);
+    rig.Check({Spans({0, 127}, 66)});
+  }
+}
+
 TEST_F(AttentionTest, LongContexts) {
   for (const DType dtype : kFloatTypes) {
     for (const int64_t head_size : {6, 64, 128}) {

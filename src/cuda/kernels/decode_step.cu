@@ -1,5 +1,6 @@
 // The kernels of a decode step, each overlapping its neighbours.
 #include "cuda/kernels/overlapped.h"
+#include "cuda/kernels/tuned_kernels.h"
 #include "gpu/kernels/attention.h"
 #include "gpu/kernels/embed.h"
 #include "gpu/kernels/linear.h"
@@ -13,6 +14,7 @@ void AddTunedKernels(backend::KernelTable& table) {
   AddLinearKernels<Overlapped>(table);
   AddDecodeAttention<Overlapped>(table);
   AddSampleKernels<Overlapped>(table);
+  AddFlashAttention(table);
 }
 
 }  // namespace reprise::gpu

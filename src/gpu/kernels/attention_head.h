@@ -58,6 +58,13 @@ struct StagedHead {
   alignas(16) float key_squares[kPaddedSize / 2];
 };
 
+// RoPE on an element of a head's first half and its partner in the second.
+__device__ __forceinline__ void RotatePair(float& low, float& high, float cosine, float sine) {
+  const float rotated_low = low * cosine - high * sine;
+  high = high * cosine + low * sine;
+  low = rotated_low;
+}
+
 // Thread i stages elements i and i + head_size / 2, the pair that RoPE mixes.
 template <class T>
 class HeadPrologue {
@@ -107,8 +114,9 @@ class HeadPrologue {
   __device__ __forceinline__ void Rotate(Pair x, Pair gain, float* out, float* squares) const {
     squares[pair_] = x.low * x.low + x.high * x.high;
     x = {x.low * gain.low, x.high * gain.high};
-    out[pair_] = x.low * cosine_ - x.high * sine_;
-    out[half_ + pair_] = x.high * cosine_ + x.low * sine_;
+    RotatePair(x.low, x.high, cosine_, sine_);
+    out[pair_] = x.low;
+    out[half_ + pair_] = x.high;
   }
 
   const int half_, pair_;

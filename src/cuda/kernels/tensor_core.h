@@ -1,0 +1,85 @@
+// Warp-wide matrix instructions, and asynchronous copies to feed them.
+#ifndef REPRISE_CUDA_KERNELS_TENSOR_CORE_H_
+#define REPRISE_CUDA_KERNELS_TENSOR_CORE_H_
+
+#include <cstdint>
+#include <type_traits>
+
+#include "reprise/kernel.h"
+
+namespace reprise::gpu {
+
+// Four 8 x 8 matrices of 16-bit elements, spread over a warp. Of each, lane l holds the two
+// elements from column 2 * (l % 4) of row l / 4.
+struct Fragments {
+  unsigned words[4];
+};
+
+__device__ __forceinline__ unsigned SharedAddress(const void* data) {
+  uint64_t address = 0;
+  asm("cvta.to.shared.u64 %0, %1;" : "=l"(address) : "l"(data));
+  return static_cast<unsigned>(address);
+}
+
+// Lane l gives row l % 8 of matrix l / 8, in shared memory.
+template <bool kTranspose>
+__device__ __forceinline__ Fragments LoadFragments(const void* row) {
+  Fragments loaded;
+  unsigned* const w = loaded.words;
+  if constexpr (kTranspose) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                 : "r"(SharedAddress(row))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                 : "r"(SharedAddress(row))
+                 : "memory");
+  }
+  return loaded;
+}
+
+// sums (16 x 8) += a (16 x 16) * b (16 x 8). A lane's sums are two columns of row l / 4, then the
+// same two of row l / 4 + 8.
+template <class T>
+__device__ __forceinline__ void MultiplyAdd(float (&sums)[4], const Fragments& a, unsigned b_low,
+                                            unsigned b_high) {
+#define REPRISE_MMA(type)                                                               \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                            \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"            \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                      \
+      : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b_low), \
+        "r"(b_high))
+  if constexpr (std::is_same_v<T, Half>) {
+    REPRISE_MMA("f16");
+  } else {
+    REPRISE_MMA("bf16");
+  }
+#undef REPRISE_MMA
+}
+
+template <class T>
+__device__ __forceinline__ unsigned PackPair(float low, float high) {
+  unsigned pair = 0;
+  if constexpr (std::is_same_v<T, Half>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+// Starts a copy of 16 bytes to shared memory, or of zeros if not `wanted`.
+__device__ __forceinline__ void StartCopy(void* shared, const void* global, bool wanted) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(SharedAddress(shared)),
+               "l"(global), "r"(wanted ? 16 : 0)
+               : "memory");
+}
+
+// Waits for this thread's copies.
+__device__ __forceinline__ void FinishCopies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+}  // namespace reprise::gpu
+
+#endif  // REPRISE_CUDA_KERNELS_TENSOR_CORE_H_
