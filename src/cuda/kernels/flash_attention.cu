@@ -160,11 +160,11 @@ class WarpRows {
 #pragma unroll
       for (int i = 0; i < kFlashTile / 4; ++i) {
         float& score = scores[i / 2][2 * r + i % 2];
-        score = masked && i / 2 * 8 + i % 2 > visible ? MinusInfinity() : score * scale;
+        if (masked && i / 2 * 8 + i % 2 > visible) score = MinusInfinity();
         peak = fmaxf(peak, score);
       }
       peak = LaneReduce<4>(peak, Maximum{});
-      const float shrink = Exp2(peaks_[r] - peak);
+      const float shrink = Exp2((peaks_[r] - peak) * scale);
       peaks_[r] = peak;
       totals_[r] *= shrink;
 #pragma unroll
@@ -174,8 +174,9 @@ class WarpRows {
       }
 #pragma unroll
       for (int n = 0; n < kFlashTile / 8; ++n) {
-        const float first = Exp2(scores[n][2 * r] - peak);
-        const float second = Exp2(scores[n][2 * r + 1] - peak);
+        // Scaled after the subtraction, which is exact for the scores that matter.
+        const float first = Exp2((scores[n][2 * r] - peak) * scale);
+        const float second = Exp2((scores[n][2 * r + 1] - peak) * scale);
         totals_[r] += first + second;
         weights_[n / 2].words[n % 2 * 2 + r] = PackPair<T>(first, second);
       }
@@ -223,7 +224,7 @@ class WarpRows {
   Fragments queries_[kHeadSize / 16];
   Fragments weights_[kFlashTile / 16];
   float sums_[kHeadSize / 8][4] = {};
-  float peaks_[2] = {-FLT_MAX, -FLT_MAX};  // In units of log 2.
+  float peaks_[2] = {-FLT_MAX, -FLT_MAX};
   float totals_[2] = {};
 };
 
@@ -293,7 +294,8 @@ __global__ __launch_bounds__(kFlashThreads, kHeadSize == 64 ? 4 : 3) void FlashA
 bool AcceptsFlashAttention(const backend::AttentionParams& params, const DeviceProperties& device) {
   constexpr int64_t kElement = 2;
   return Overlapped::RunsOn(device) && params.dtype != DType::kF32 &&
-         params.rows_per_sequence >= 8 && (params.head_size == 64 || params.head_size == 128) &&
+         params.rows_per_sequence >= 8 && params.scale > 0 &&
+         (params.head_size == 64 || params.head_size == 128) &&
          IsVectorAligned(params.qkv.data, params.qkv.stride * kElement) &&
          IsVectorAligned(params.out.data, params.out.stride * kElement) &&
          IsVectorAligned(params.keys, params.page_stride * kElement) &&
