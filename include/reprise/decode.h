@@ -1,0 +1,12 @@
+// All of reprise::decode.
+#ifndef REPRISE_DECODE_H_
+#define REPRISE_DECODE_H_
+
+#include "reprise/decode/config.h"
+#include "reprise/decode/generator.h"
+#include "reprise/decode/hub.h"
+#include "reprise/decode/model.h"
+#include "reprise/decode/request.h"
+#include "reprise/decode/tokenizer.h"
+
+#endif  // REPRISE_DECODE_H_

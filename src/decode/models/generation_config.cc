@@ -1,0 +1,94 @@
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "decode/models/family.h"
+#include "reprise/decode/config.h"
+
+namespace reprise::decode {
+namespace {
+
+constexpr char kEndTokenKey[] = "eos_token_id";
+constexpr int64_t kTransformersTopK = 50;
+
+// Settings that change transformers' output and are not implemented, each with the number at
+// which it does nothing.
+constexpr std::pair<const char*, double> kUnimplementedSettings[] = {
+    {"bad_words_ids", 0},
+    {"begin_suppress_tokens", 0},
+    {"epsilon_cutoff", 0},
+    {"eta_cutoff", 0},
+    {"exponential_decay_length_penalty", 0},
+    {"forced_bos_token_id", -1},
+    {"forced_eos_token_id", -1},
+    {"guidance_scale", 1},
+    {"min_length", 0},
+    {"min_new_tokens", 0},
+    {"min_p", 0},
+    {"no_repeat_ngram_size", 0},
+    {"num_beams", 1},
+    {"penalty_alpha", 0},
+    {"repetition_penalty", 1},
+    {"sequence_bias", 0},
+    {"stop_strings", 0},
+    {"suppress_tokens", 0},
+    {"top_h", 1},
+    {"typical_p", 1},
+    {"watermarking_config", 0},
+};
+
+void AddEndTokens(ConfigReader& reader, std::vector<int32_t>& end_tokens) {
+  const Json* value = FindField(reader.object(), kEndTokenKey);
+  if (value == nullptr) return;
+  const std::vector<int> ids = value->is_array() ? reader.Get<std::vector<int>>(kEndTokenKey, {})
+                                                 : std::vector<int>{reader.Get(kEndTokenKey, 0)};
+  for (const int id : ids) {
+    if (std::count(end_tokens.begin(), end_tokens.end(), id) == 0) end_tokens.push_back(id);
+  }
+}
+
+void ReadSampling(ConfigReader& reader, GenerationDefaults& defaults) {
+  defaults.sample = reader.Get("do_sample", false);
+  defaults.temperature = reader.Get("temperature", 1.0F);
+  reader.Expect(defaults.temperature >= 0, "temperature", "0 or more");
+  // A greedy checkpoint never chose transformers' implicit limit. Some spell "no limit" as -1.
+  defaults.top_k =
+      std::max<int64_t>(reader.Get<int64_t>("top_k", defaults.sample ? kTransformersTopK : 0), 0);
+  defaults.top_p = reader.Get("top_p", 1.0F);
+  reader.Expect(defaults.top_p >= 0 && defaults.top_p <= 1, "top_p", "from 0 to 1");
+  for (const auto& [key, neutral] : kUnimplementedSettings) {
+    const Json* value = FindField(reader.object(), key);
+    if (value != nullptr && !value->empty() && *value != neutral) {
+      defaults.ignored_settings.emplace_back(key);
+    }
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::string& folder) {
+  const std::string config_path = absl::StrCat(folder, "/", kConfigFile);
+  const std::string generation_path = absl::StrCat(folder, "/generation_config.json");
+  REPRISE_ASSIGN_OR_RETURN(const Json config, ReadJsonFile(config_path));
+  const absl::StatusOr<Json> generation = ReadJsonFile(generation_path);
+  if (CodeOf(generation.status()) != Code::kNotFound) REPRISE_RETURN_IF_ERROR(generation.status());
+
+  GenerationDefaults defaults;
+  ConfigReader settings(generation.ok() ? *generation : config);
+  ReadSampling(settings, defaults);
+  AddEndTokens(settings, defaults.end_tokens);
+  REPRISE_RETURN_IF_ERROR(
+      Annotate(settings.status(), generation.ok() ? generation_path : config_path));
+
+  ConfigReader model(config);
+  AddEndTokens(model, defaults.end_tokens);
+  REPRISE_RETURN_IF_ERROR(Annotate(model.status(), config_path));
+  if (!generation.ok() && !config.contains(kEndTokenKey)) {
+    REPRISE_ASSIGN_OR_RETURN(const Family* family, FamilyOf(config));
+    if (family->default_end_token) defaults.end_tokens = {*family->default_end_token};
+  }
+  return defaults;
+}
+
+}  // namespace reprise::decode

@@ -1,0 +1,30 @@
+// Sizing a model before any of it is allocated.
+#ifndef REPRISE_DECODE_MODELS_MEMORY_PLAN_H_
+#define REPRISE_DECODE_MODELS_MEMORY_PLAN_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "decode/models/weights.h"
+#include "reprise/decode/model.h"
+
+namespace reprise::decode {
+
+inline int64_t PagesFor(int64_t tokens) { return (tokens + kPageTokens - 1) / kPageTokens; }
+
+// What a buffer of this size takes from a range of Pool::Reserve. Small ones go elsewhere.
+inline size_t PackedBytes(size_t bytes) {
+  return bytes < size_t{1} << 20 ? 0 : (bytes + 255) / 256 * 256;
+}
+
+// Checks `options`, whose dtype must be set, and fills in their defaults.
+absl::StatusOr<MemoryPlan> PlanMemory(const ModelConfig& config,
+                                      const std::vector<WeightSpec>& specs,
+                                      const ModelOptions& options);
+
+// kOutOfMemory, with the bytes needed and available, unless `plan` fits what the device has free.
+absl::Status CheckPlanFits(Device device, const MemoryPlan& plan);
+
+}  // namespace reprise::decode
+
+#endif  // REPRISE_DECODE_MODELS_MEMORY_PLAN_H_

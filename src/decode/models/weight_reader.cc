@@ -1,0 +1,161 @@
+#include "decode/models/weight_reader.h"
+
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <utility>
+
+#include "absl/base/casts.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "reprise/copy.h"
+#include "reprise/ops/convert.h"
+
+namespace reprise::decode {
+namespace {
+
+// Holds at least one row of any tensor.
+constexpr size_t kChunkBytes = ConfigReader::kMaxSize * sizeof(float);
+// Under 1 MiB, so that the pool does not take it from the range reserved for the weights.
+constexpr size_t kConversionBytes = size_t{768} << 10;
+constexpr size_t kStagingSlots = 2;
+
+float StoredValue(DType dtype, const char* element) {
+  uint32_t bits = 0;
+  std::memcpy(&bits, element, SizeOf(dtype));
+  if (dtype != DType::kF16) return absl::bit_cast<float>(dtype == DType::kBf16 ? bits << 16 : bits);
+  // Moves the fields to f32's places, then corrects the exponent's bias.
+  return absl::bit_cast<float>((bits & 0x8000U) << 16 | (bits & 0x7fffU) << 13) * 0x1p112F;
+}
+
+absl::StatusOr<bool> HoldSameValues(const Checkpoint& checkpoint, const StoredTensor& a,
+                                    const StoredTensor& b) {
+  if (a.shape != b.shape) return false;
+  const size_t a_size = SizeOf(a.dtype);
+  const size_t b_size = SizeOf(b.dtype);
+  const size_t elements = a.bytes / a_size;
+  constexpr size_t kChunkElements = kChunkBytes / sizeof(float);
+  std::string a_bytes;
+  std::string b_bytes;
+  for (size_t first = 0; first < elements; first += kChunkElements) {
+    const size_t count = std::min(kChunkElements, elements - first);
+    a_bytes.resize(count * a_size);
+    b_bytes.resize(count * b_size);
+    REPRISE_RETURN_IF_ERROR(checkpoint.Read(a, first * a_size, a_bytes.size(), a_bytes.data()));
+    REPRISE_RETURN_IF_ERROR(checkpoint.Read(b, first * b_size, b_bytes.size(), b_bytes.data()));
+    if (a.dtype == b.dtype && a_bytes == b_bytes) continue;
+    for (size_t i = 0; i < count; ++i) {
+      if (StoredValue(a.dtype, &a_bytes[i * a_size]) !=
+          StoredValue(b.dtype, &b_bytes[i * b_size])) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+absl::Status CheckPart(const Checkpoint& checkpoint, const WeightSpec& spec,
+                       const WeightPart& part) {
+  if (!checkpoint.Contains(part.name)) {
+    return Error(Code::kNotFound, "tensor ", part.name,
+                 " is missing; check that config.json and the weights are from the same model");
+  }
+  REPRISE_ASSIGN_OR_RETURN(const StoredTensor stored, checkpoint.Find(part.name));
+  if (!IsFloat(stored.dtype)) {
+    return Error(Code::kUnsupported, "tensor ", part.name, " is ", DTypeName(stored.dtype),
+                 "; use the model's f32, f16 or bf16 checkpoint");
+  }
+  std::vector<int64_t> expected = {part.rows};
+  if (spec.columns != 0) expected.push_back(spec.columns);
+  if (spec.transposed) std::reverse(expected.begin(), expected.end());
+  if (stored.shape == expected) return absl::OkStatus();
+  return Error(Code::kBadFile, "tensor ", part.name, " is [", absl::StrJoin(stored.shape, ", "),
+               "], but config.json calls for [", absl::StrJoin(expected, ", "),
+               "]; check that both are from the same model");
+}
+
+}  // namespace
+
+absl::Status AdaptToCheckpoint(const Checkpoint& checkpoint, TensorNames& names,
+                               ModelConfig& config) {
+  const std::vector<std::string> stored = checkpoint.Names();
+  if (std::none_of(stored.begin(), stored.end(),
+                   [&](const std::string& name) { return absl::StartsWith(name, names.prefix); })) {
+    names.prefix.clear();
+  }
+  const std::string head_name = names.head + ".weight";
+  const std::string embedding_name = names.prefix + names.embedding + ".weight";
+  if (!config.tied_head || !checkpoint.Contains(head_name)) return absl::OkStatus();
+  if (!checkpoint.Contains(embedding_name)) {
+    names.embedding_is_head = true;
+    return absl::OkStatus();
+  }
+  REPRISE_ASSIGN_OR_RETURN(const StoredTensor head, checkpoint.Find(head_name));
+  REPRISE_ASSIGN_OR_RETURN(const StoredTensor embedding, checkpoint.Find(embedding_name));
+  REPRISE_ASSIGN_OR_RETURN(config.tied_head, HoldSameValues(checkpoint, head, embedding));
+  return absl::OkStatus();
+}
+
+absl::Status CheckTensors(const Checkpoint& checkpoint, const std::vector<WeightSpec>& specs) {
+  for (const WeightSpec& spec : specs) {
+    for (const WeightPart& part : spec.parts) {
+      REPRISE_RETURN_IF_ERROR(CheckPart(checkpoint, spec, part));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WeightReader::Fill(StreamView stream, const WeightSpec& spec,
+                                const TensorView& weight) {
+  const TensorView matrix = weight.Reshape({weight.dim(0), std::max<int64_t>(spec.columns, 1)});
+  int64_t first_row = 0;
+  for (const WeightPart& part : spec.parts) {
+    REPRISE_ASSIGN_OR_RETURN(const StoredTensor stored, checkpoint_.Find(part.name));
+    const TensorView rows = matrix.Slice(0, first_row, part.rows);
+    REPRISE_RETURN_IF_ERROR(
+        FillPart(stream, stored, spec.transposed ? rows.Transpose(0, 1) : rows));
+    first_row += part.rows;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WeightReader::FillPart(StreamView stream, const StoredTensor& stored,
+                                    const TensorView& target) {
+  const bool as_stored = stored.dtype == target.dtype() && target.contiguous();
+  const size_t row_bytes = target.dim(1) * SizeOf(stored.dtype);
+  const size_t chunk_bytes = as_stored ? kChunkBytes : std::max(kConversionBytes, row_bytes);
+  const auto chunk_rows = static_cast<int64_t>(chunk_bytes / row_bytes);
+  Buffer unconverted;
+  if (!as_stored) {
+    REPRISE_ASSIGN_OR_RETURN(unconverted, Buffer::Allocate(stream, chunk_bytes));
+  }
+  for (int64_t first = 0; first < target.dim(0); first += chunk_rows) {
+    const TensorView chunk = target.Slice(0, first, std::min(chunk_rows, target.dim(0) - first));
+    const TensorView landing =
+        as_stored ? chunk : TensorView(unconverted, stored.dtype, chunk.shape());
+    REPRISE_RETURN_IF_ERROR(Transfer(stream, stored, first * row_bytes, landing.memory()));
+    if (!as_stored) REPRISE_RETURN_IF_ERROR(ops::Convert(stream, chunk, landing));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WeightReader::Transfer(StreamView stream, const StoredTensor& stored, size_t offset,
+                                    BufferView target) {
+  const Device device = stream.device();
+  if (device.Supports(Feature::kHostAddressable)) {
+    REPRISE_RETURN_IF_ERROR(stream.Synchronize());  // Queued work may still use these bytes.
+    return checkpoint_.Read(stored, offset, target.size(), target.data());
+  }
+  if (slots_.size() < kStagingSlots) {
+    REPRISE_ASSIGN_OR_RETURN(Buffer memory, Buffer::AllocatePinned(device, kChunkBytes));
+    REPRISE_ASSIGN_OR_RETURN(Event copied, Event::Create(device));
+    slots_.push_back({std::move(memory), std::move(copied)});
+  }
+  Slot& slot = slots_[transfers_++ % kStagingSlots];
+  REPRISE_RETURN_IF_ERROR(slot.copied.Synchronize());
+  REPRISE_RETURN_IF_ERROR(checkpoint_.Read(stored, offset, target.size(), slot.memory.data()));
+  REPRISE_RETURN_IF_ERROR(Copy(stream, target, slot.memory.Slice(0, target.size())));
+  return slot.copied.Record(stream);
+}
+
+}  // namespace reprise::decode
