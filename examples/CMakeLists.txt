@@ -1,0 +1,3 @@
+reprise_add_executable(reprise_example_decode decode.cc)
+target_link_libraries(reprise_example_decode PRIVATE reprise::decode)
+set_target_properties(reprise_example_decode PROPERTIES OUTPUT_NAME decode)

@@ -1,0 +1,191 @@
+#include <algorithm>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "command.h"
+#include "flags.h"
+#include "model_flags.h"
+#include "output.h"
+#include "read_limit.h"
+#include "reprise/pool.h"
+#include "shapes.h"
+
+namespace reprise::tool {
+namespace {
+
+struct BenchFlags {
+  void AddTo(CLI::App& app) {
+    CLI::App* source = app.add_option_group("Model");
+    source->set_help_flag();
+    model.AddNameTo(*source);
+    model.AddTo(app);
+    source->add_option("--shape", shape, "A published shape, with random weights")
+        ->check(CLI::IsMember(PublishedShapes()));
+    source->require_option(1);
+    AddNumber<int64_t>(app, "--batch", model.options.max_batch, "Sequences at once (default 1)", 1,
+                       decode::kMaxBatch);
+    AddNumber<int64_t>(app, "--prompt-tokens", prompt_tokens, "In each prompt (default 64)", 1,
+                       decode::kMaxContext);
+    AddNumber<int64_t>(app, "--max-tokens", request.max_tokens,
+                       "Tokens to add to each (default 128)", 1, decode::kMaxContext);
+    AddNumber<int64_t>(app, "--runs", runs, "Timed runs, after one to warm up (default 5)", 1);
+    AddSamplingFlags(app, request);
+  }
+
+  ModelFlags model;
+  std::string shape;
+  int64_t prompt_tokens = 64;
+  int64_t runs = 5;
+  decode::Request request;
+  bool json = false;
+};
+
+struct Measurement {
+  std::vector<double> prefill_rates;
+  std::vector<double> decode_rates;
+  uint64_t token_hash = 0;
+  size_t peak_reserved_bytes = 0;
+  size_t free_bytes = 0;  // After the last run.
+  GraphCacheStats graphs;
+};
+
+double Median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+// FNV-1a over the ids.
+uint64_t HashTokens(const std::vector<decode::Completion>& completions) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const decode::Completion& completion : completions) {
+    for (const int32_t id : completion.token_ids) hash = (hash ^ id) * 0x100000001b3;
+  }
+  return hash;
+}
+
+std::vector<decode::Request> RandomRequests(const BenchFlags& flags, int64_t vocabulary) {
+  std::vector<decode::Request> requests(flags.model.options.max_batch, flags.request);
+  std::mt19937 random;
+  for (decode::Request& request : requests) {
+    request.ignore_eos = true;
+    request.prompt_ids.resize(flags.prompt_tokens);
+    for (int32_t& id : request.prompt_ids) id = static_cast<int32_t>(random() % vocabulary);
+  }
+  return requests;
+}
+
+absl::StatusOr<decode::Model> LoadBenchModel(const BenchFlags& flags, Device device,
+                                             const std::string& folder) {
+  const int64_t tokens = flags.prompt_tokens + flags.request.max_tokens;
+  if (!flags.shape.empty()) {
+    const decode::ModelConfig config = PublishedShapes().at(flags.shape);
+    return decode::Model::Random(device, config, flags.model.SizedFor(config, tokens));
+  }
+  REPRISE_ASSIGN_OR_RETURN(const decode::ModelConfig config, decode::ReadModelConfig(folder));
+  return decode::Model::Load(device, folder, flags.model.SizedFor(config, tokens));
+}
+
+absl::StatusOr<Measurement> Measure(const BenchFlags& flags, const decode::Model& model) {
+  const std::vector<decode::Request> requests = RandomRequests(flags, model.config().vocabulary);
+  REPRISE_ASSIGN_OR_RETURN(decode::Generator generator,
+                           decode::Generator::Create(model, {flags.model.graphs, std::nullopt}));
+  Measurement measured;
+  for (int64_t run = 0; run <= flags.runs; ++run) {
+    REPRISE_ASSIGN_OR_RETURN(const decode::Generation generation, generator.Generate(requests));
+    for (const decode::Completion& completion : generation.completions) {
+      REPRISE_RETURN_IF_ERROR(completion.error);
+    }
+    // The pool's own peak would be that of the read limit's buffer.
+    measured.peak_reserved_bytes =
+        std::max(measured.peak_reserved_bytes, model.device().pool().stats().reserved_bytes);
+    const uint64_t hash = HashTokens(generation.completions);
+    if (run == 0) {
+      measured.token_hash = hash;
+      continue;
+    }
+    if (hash != measured.token_hash) {
+      return Error(Code::kInternal, "run ", run, " gave other tokens than the warm-up did");
+    }
+    measured.prefill_rates.push_back(generation.timing.prefill_tokens_per_s());
+    measured.decode_rates.push_back(generation.timing.decode_tokens_per_s());
+  }
+  measured.graphs = generator.graph_stats();
+  REPRISE_ASSIGN_OR_RETURN(measured.free_bytes, model.device().FreeMemory());
+  return measured;
+}
+
+absl::Status Report(const BenchFlags& flags, const decode::Model& model,
+                    const Measurement& measured, double read_limit, size_t free_before) {
+  const decode::MemoryPlan& plan = model.plan();
+  const auto batch = static_cast<double>(plan.max_batch);
+  const double mean_context = flags.prompt_tokens + flags.request.max_tokens / 2.0;
+  const double step_bytes =
+      plan.weight_bytes_per_step + batch * mean_context * plan.kv_bytes_per_token;
+  const double prefill = Median(measured.prefill_rates);
+  const double decode = Median(measured.decode_rates);
+  const double fraction = step_bytes * decode / batch / read_limit;
+  const std::string& name = flags.shape.empty() ? flags.model.name : flags.shape;
+  const Device device = model.device();
+  const GraphCacheStats& graphs = measured.graphs;
+  if (!flags.json) {
+    return Print(absl::StrFormat(
+        "%s, %s, batch %d, on %s (%s)\n"
+        "prefill  %.1f tokens/s\n"
+        "decode   %.1f tokens/s, %.1f%% of the read limit of %.1f GB/s (%s)\n"
+        "memory   %.1f MB, of which %.1f are weights and %.1f KV cache\n",
+        name, DTypeName(plan.dtype), plan.max_batch, device.name(), device.properties().name,
+        prefill, decode, 100 * fraction, read_limit / 1e9, DescribeGraphs(graphs),
+        measured.peak_reserved_bytes / 1e6, plan.weight_bytes / 1e6, plan.kv_bytes / 1e6));
+  }
+  return PrintJson({
+      {"model", name},
+      {"device", device.name()},
+      {"device_name", std::string(device.properties().name)},
+      {"dtype", DTypeName(plan.dtype)},
+      {"batch", plan.max_batch},
+      {"prompt_tokens", flags.prompt_tokens},
+      {"max_tokens", flags.request.max_tokens},
+      {"prefill_chunk", plan.prefill_chunk},
+      {"prefill_tokens_per_s", prefill},
+      {"decode_tokens_per_s", decode},
+      {"decode_tokens_per_s_by_run", measured.decode_rates},
+      {"fraction_of_read_limit", fraction},
+      {"read_limit_bytes_per_s", read_limit},
+      {"bytes_per_step", step_bytes},
+      {"weight_bytes", plan.weight_bytes},
+      {"kv_bytes", plan.kv_bytes},
+      {"peak_reserved_bytes", measured.peak_reserved_bytes},
+      {"free_memory_drop_bytes", static_cast<int64_t>(free_before - measured.free_bytes)},
+      {"graphs",
+       {{"eager_runs", graphs.eager_runs},
+        {"captures", graphs.captures},
+        {"replays", graphs.replays},
+        {"bytes", graphs.bytes},
+        {"eager_reason", graphs.eager_reason}}},
+      {"token_hash", absl::StrFormat("%016x", measured.token_hash)},
+  });
+}
+
+absl::Status RunBench(const BenchFlags& flags) {
+  REPRISE_ASSIGN_OR_RETURN(const Device device, Device::Open(flags.model.device));
+  std::string folder;
+  if (flags.shape.empty()) {
+    REPRISE_ASSIGN_OR_RETURN(folder, flags.model.Resolve());
+  }
+  REPRISE_ASSIGN_OR_RETURN(const double read_limit, MeasureReadLimit(device));
+  REPRISE_ASSIGN_OR_RETURN(const size_t free_before, device.FreeMemory());
+  REPRISE_ASSIGN_OR_RETURN(const decode::Model model, LoadBenchModel(flags, device, folder));
+  REPRISE_ASSIGN_OR_RETURN(const Measurement measured, Measure(flags, model));
+  return Report(flags, model, measured, read_limit, free_before);
+}
+
+}  // namespace
+
+Command AddBench(CLI::App& app) {
+  return AddCommand(app, "bench", "Time prefill and decode against the device's read limit",
+                    RunBench);
+}
+
+}  // namespace reprise::tool

@@ -1,0 +1,76 @@
+#include "model_flags.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
+#include "flags.h"
+#include "output.h"
+
+namespace reprise::tool {
+namespace {
+
+// "1048576", "512M", "1.5GiB" or "2gb". Units are powers of 1024.
+std::optional<size_t> ParseBytes(const std::string& text) {
+  const std::string lower = absl::AsciiStrToLower(text);
+  absl::string_view digits = lower;
+  if (!absl::ConsumeSuffix(&digits, "ib")) absl::ConsumeSuffix(&digits, "b");
+  int power = 0;
+  if (const size_t unit =
+          digits.empty() ? std::string::npos : std::string("kmgt").find(digits.back());
+      unit != std::string::npos) {
+    power = 10 * static_cast<int>(unit + 1);
+    digits.remove_suffix(1);
+  }
+  double count = 0;
+  if (!absl::SimpleAtod(digits, &count)) return std::nullopt;
+  const double bytes = std::ldexp(count, power);
+  return bytes >= 1 && bytes < 0x1p63 ? std::optional(static_cast<size_t>(bytes)) : std::nullopt;
+}
+
+}  // namespace
+
+CLI::Option* ModelFlags::AddNameTo(CLI::App& app) {
+  return app.add_option("--model", name, "A Hugging Face folder, or a repository to download")
+      ->type_name("DIR|org/name");
+}
+
+void ModelFlags::AddTo(CLI::App& app) {
+  app.add_option("--device", device, "auto (a GPU if there is one), cpu, cuda, cuda:1, ...");
+  AddChoice<std::optional<DType>>(
+      app, "--dtype", options.dtype, "auto is the checkpoint's",
+      {{"auto", std::nullopt}, {"f32", DType::kF32}, {"f16", DType::kF16}, {"bf16", DType::kBf16}});
+  AddChoice<GraphMode>(
+      app, "--graphs", graphs, "auto replays where it can; on makes a failed capture an error",
+      {{"auto", GraphMode::kAuto}, {"on", GraphMode::kOn}, {"off", GraphMode::kOff}});
+  app.add_option("--weights", "How weights are held; both keep them as plain matrices")
+      ->check(CLI::IsMember({"auto", "plain"}));
+  AddNumber<int64_t>(
+      app, "--max-context", options.max_context,
+      "The most tokens in a sequence (default: what the run needs, up to the model's)", 1,
+      decode::kMaxContext);
+  AddParsed(app, "--kv-memory", options.kv_memory, "Cap on the KV cache, such as 512M or 2G",
+            "a size such as 1048576, 512M or 2G", ParseBytes)
+      ->type_name("BYTES");
+  AddNumber<int64_t>(app, "--prefill-chunk", options.prefill_chunk,
+                     "Prompt tokens in one pass (default: by the model's size)", 1);
+}
+
+absl::StatusOr<std::string> ModelFlags::Resolve() const {
+  ProgressBar bar;
+  decode::HubOptions hub;
+  hub.on_progress = [&bar](const decode::DownloadProgress& progress) { bar.Show(progress); };
+  return decode::ResolveModel(name, hub);
+}
+
+decode::ModelOptions ModelFlags::SizedFor(const decode::ModelConfig& config, int64_t tokens) const {
+  decode::ModelOptions sized = options;
+  if (sized.max_context == 0) {
+    sized.max_context =
+        std::clamp<int64_t>(tokens, 1, std::min(config.context, decode::kMaxContext));
+  }
+  return sized;
+}
+
+}  // namespace reprise::tool

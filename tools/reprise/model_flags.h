@@ -1,0 +1,33 @@
+// The flags that choose a model and a device, which every decoding command takes.
+#ifndef REPRISE_TOOLS_REPRISE_MODEL_FLAGS_H_
+#define REPRISE_TOOLS_REPRISE_MODEL_FLAGS_H_
+
+#include <CLI/CLI.hpp>
+#include <cstdint>
+#include <string>
+
+#include "reprise/decode.h"
+
+namespace reprise::tool {
+
+struct ModelFlags {
+  // --model, which a command requires or offers beside another source.
+  CLI::Option* AddNameTo(CLI::App& app);
+  // All the others.
+  void AddTo(CLI::App& app);
+
+  // The model's folder, after any download.
+  absl::StatusOr<std::string> Resolve() const;
+
+  // The options, with room for just `tokens` unless --max-context was given.
+  decode::ModelOptions SizedFor(const decode::ModelConfig& config, int64_t tokens) const;
+
+  std::string name;
+  std::string device = "auto";
+  GraphMode graphs = GraphMode::kAuto;
+  decode::ModelOptions options;
+};
+
+}  // namespace reprise::tool
+
+#endif  // REPRISE_TOOLS_REPRISE_MODEL_FLAGS_H_

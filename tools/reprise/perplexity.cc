@@ -1,0 +1,56 @@
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "command.h"
+#include "model_flags.h"
+#include "output.h"
+#include "text_flags.h"
+
+namespace reprise::tool {
+namespace {
+
+struct PerplexityFlags {
+  void AddTo(CLI::App& app) {
+    model.AddNameTo(app)->required();
+    model.AddTo(app);
+    text.AddTo(app, "--text,--prompt", "--file,--prompt-file");
+  }
+
+  ModelFlags model;
+  TextFlags text;
+  bool json = false;
+};
+
+absl::Status RunPerplexity(const PerplexityFlags& flags) {
+  REPRISE_ASSIGN_OR_RETURN(const TextFlags text, flags.text.WithFileRead());
+  REPRISE_ASSIGN_OR_RETURN(const Device device, Device::Open(flags.model.device));
+  REPRISE_ASSIGN_OR_RETURN(const std::string folder, flags.model.Resolve());
+  REPRISE_ASSIGN_OR_RETURN(const decode::ModelConfig config, decode::ReadModelConfig(folder));
+  REPRISE_ASSIGN_OR_RETURN(const std::vector<int32_t> ids,
+                           text.Ids(decode::Tokenizer::Load(folder)));
+  const decode::ModelOptions limits =
+      flags.model.SizedFor(config, static_cast<int64_t>(ids.size()));
+  REPRISE_ASSIGN_OR_RETURN(const decode::Model model, decode::Model::Load(device, folder, limits));
+  REPRISE_ASSIGN_OR_RETURN(decode::Generator generator, decode::Generator::Create(model));
+  REPRISE_ASSIGN_OR_RETURN(const decode::Scores scores, generator.Score(ids));
+  if (flags.json) {
+    return PrintJson({{"perplexity", scores.perplexity},
+                      {"tokens", ids.size()},
+                      {"scored_tokens", scores.logprobs.size()},
+                      {"window", limits.max_context},
+                      {"token_ids", ids},
+                      {"logprobs", scores.logprobs}});
+  }
+  return Print(absl::StrFormat("perplexity %.4f over %d tokens, in windows of %d\n",
+                               scores.perplexity, scores.logprobs.size(), limits.max_context));
+}
+
+}  // namespace
+
+Command AddPerplexity(CLI::App& app) {
+  return AddCommand(app, "perplexity", "Score a text, in windows of --max-context tokens",
+                    RunPerplexity);
+}
+
+}  // namespace reprise::tool

@@ -1,0 +1,59 @@
+#include "text_flags.h"
+
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "decode/checkpoint/json.h"
+#include "flags.h"
+
+namespace reprise::tool {
+namespace {
+
+std::optional<std::vector<int32_t>> ParseIds(const std::string& text) {
+  std::vector<int32_t> ids;
+  for (const absl::string_view id : absl::StrSplit(text, ',')) {
+    if (!absl::SimpleAtoi(id, &ids.emplace_back())) return std::nullopt;
+  }
+  return ids;
+}
+
+}  // namespace
+
+void TextFlags::AddTo(CLI::App& app, const char* text_flag, const char* file_flag) {
+  CLI::App* group = app.add_option_group("Input");
+  group->set_help_flag();
+  group->add_option(text_flag, text_, "The text itself");
+  group
+      ->add_option_function<std::string>(
+          file_flag, [this](const std::string& path) { path_ = path; },
+          "A UTF-8 file that holds the text; - is standard input")
+      ->type_name("FILE");
+  AddParsed(*group, "--prompt-ids", ids_, "Token ids, which need no tokenizer",
+            "token ids with commas between them", ParseIds)
+      ->type_name("1,2,3");
+  group->require_option(1);
+}
+
+absl::StatusOr<TextFlags> TextFlags::WithFileRead() const {
+  TextFlags read = *this;
+  if (path_) {
+    REPRISE_ASSIGN_OR_RETURN(const std::string bytes,
+                             decode::ReadFile(*path_ == "-" ? "/dev/stdin" : *path_));
+    constexpr char kByteOrderMark[] = "\xEF\xBB\xBF";
+    // As Python reads a text file, so that one saved on Windows gives the same tokens.
+    read.text_ = absl::StrReplaceAll(absl::StripPrefix(bytes, kByteOrderMark), {{"\r\n", "\n"}});
+  }
+  return read;
+}
+
+absl::StatusOr<std::vector<int32_t>> TextFlags::Ids(
+    const absl::StatusOr<decode::Tokenizer>& tokenizer) const {
+  if (has_ids()) return ids_;
+  if (!tokenizer.ok()) {
+    return Error(CodeOf(tokenizer.status()), tokenizer.status().message(),
+                 " (--prompt-ids needs no tokenizer)");
+  }
+  return tokenizer->Encode(text_);
+}
+
+}  // namespace reprise::tool
