@@ -1,4 +1,5 @@
 // The host's cost of Reprise's own calls, on the device that REPRISE_BENCH_DEVICE names.
+
 #include <cstdlib>
 #include <iostream>
 #include <utility>
@@ -114,6 +115,15 @@ void HitGraphCache(benchmark::State& state) {
       state, [&] { Check(cache.Run(norm.stream, {1}, norm)); }, [&] { norm.Drain(); });
 }
 
+// A stream of one-off shapes, each of which runs eagerly.
+void MissGraphCache(benchmark::State& state) {
+  const OneNorm norm;
+  GraphCache cache;
+  int64_t key = 0;
+  TimeQueuedCalls(
+      state, [&] { Check(cache.Run(norm.stream, {++key}, norm)); }, [&] { norm.Drain(); });
+}
+
 REPRISE_BENCHMARK("allocate_1MiB/reprise", AllocateOneMiB<Buffers>);
 REPRISE_BENCHMARK("allocate_1MiB/reprise_by_pointer", AllocateOneMiB<Pointers>);
 REPRISE_BENCHMARK("allocate_mixed/reprise", AllocateMixed<Buffers>);
@@ -131,6 +141,7 @@ REPRISE_QUEUE_BENCHMARK("event_record/reprise", RecordEvent);
 REPRISE_BENCHMARK("event_query/reprise", QueryEvent);
 REPRISE_BENCHMARK("capture_query/reprise", QueryCapture);
 REPRISE_QUEUE_BENCHMARK("kernel_launch/reprise_operator", CallOperator);
+REPRISE_QUEUE_BENCHMARK("kernel_launch/reprise_cache_miss", MissGraphCache);
 REPRISE_QUEUE_BENCHMARK("graph_launch/reprise", LaunchGraph);
 REPRISE_QUEUE_BENCHMARK("graph_launch/reprise_cache_hit", HitGraphCache);
 

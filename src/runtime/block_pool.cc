@@ -114,7 +114,7 @@ Block& BlockPool::NewAlias() {
 
 void BlockPool::ReleaseAlias(Block& alias) {
   const Lock lock(mutex_);
-  alias.next_free = std::exchange(spare_records_, &alias);
+  records_.Recycle(&alias);
 }
 
 absl::Status BlockPool::Reserve(size_t bytes) {
@@ -232,7 +232,7 @@ void BlockPool::Insert(Heap& heap, Block* block) {
     }
     neighbour->free_in->list(block->small).Remove(neighbour);
     block->size += neighbour->size;
-    neighbour->next_free = std::exchange(spare_records_, neighbour);
+    records_.Recycle(neighbour);
     return true;
   };
   while (take(block->before)) {
@@ -253,8 +253,8 @@ void BlockPool::ReturnHome(Block& block) {
   Heap& heap = *block.home_heap;
   --heap.blocks_out;
   // Among many blocks these are cache misses, which can then overlap other work.
-  __builtin_prefetch(block.before);
-  __builtin_prefetch(block.after);
+  __builtin_prefetch(block.before, /*rw=*/1);
+  __builtin_prefetch(block.after, /*rw=*/1);
   MergeLatest(heap);
   heap.latest = &block;
 }
@@ -264,10 +264,9 @@ void BlockPool::MergeLatest(Heap& heap) {
 }
 
 Block* BlockPool::NewRecord() {
-  if (spare_records_ != nullptr) return std::exchange(spare_records_, spare_records_->next_free);
-  Block& record = records_.emplace_back();
-  record.pool = this;
-  return &record;
+  Block* const record = records_.New();
+  record->pool = this;
+  return record;
 }
 
 }  // namespace reprise::internal

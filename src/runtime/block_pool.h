@@ -15,6 +15,7 @@
 #include "reprise/buffer.h"
 #include "reprise/pool.h"
 #include "runtime/block.h"
+#include "runtime/block_records.h"
 #include "runtime/fence.h"
 #include "runtime/free_list.h"
 #include "runtime/lent_buffers.h"
@@ -124,8 +125,7 @@ class BlockPool {
   Heap idle_;
   std::vector<std::unique_ptr<Heap>> heaps_;
   std::deque<Pending> pending_;
-  std::deque<Block> records_;
-  Block* spare_records_ = nullptr;  // Linked by next_free.
+  BlockRecords records_;
 };
 
 }  // namespace reprise::internal

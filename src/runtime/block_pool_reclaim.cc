@@ -116,7 +116,7 @@ absl::Status BlockPool::FreeIdleSegments(Lock& lock) {
     if (status.ok()) {
       stats_.reserved_bytes -= segment->size;
       if (!segment->small) --large_segments_;
-      segment->next_free = std::exchange(spare_records_, segment);
+      records_.Recycle(segment);
     } else {
       Insert(idle_, segment);
     }

@@ -58,8 +58,9 @@ TEST_F(OperatorCaptures, EitherOfTwoGraphsWithBlasScratchSurvivesTheOther) {
   for (const int dropped : {0, 1}) {
     const Matrix outputs[] = {Output(), Output()};
     std::optional<Graph> graphs[2];
-    for (const int i : {0, 1})
+    for (const int i : {0, 1}) {
       graphs[i] = ValueOf(Graph::Capture(stream(), [&] { return Multiply(stream(), outputs[i]); }));
+    }
     graphs[dropped].reset();
     ASSERT_OK(stream().Synchronize());
     ASSERT_OK(pool.Trim());
