@@ -1,11 +1,4 @@
-# Finds the CUDA toolkit and sets REPRISE_HAVE_CUDA. Also lists the sources that every GPU vendor,
-# and the stand-in SDK, compiles.
-set(gpu "${PROJECT_SOURCE_DIR}/src/gpu")
-set(REPRISE_GPU_DRIVER_SOURCES "${gpu}/driver.cc")
-set(REPRISE_GPU_HOST_SOURCES "${gpu}/blas.cc" "${gpu}/kernel_plugin.cc")
-set(REPRISE_GPU_KERNEL_SOURCES "${gpu}/kernels/decode_step.cu" "${gpu}/kernels/elementwise.cu"
-    "${gpu}/kernels/reductions.cu")
-
+# Finds the CUDA toolkit and sets REPRISE_HAVE_CUDA.
 set(REPRISE_HAVE_CUDA OFF)
 if(NOT REPRISE_WITH_CUDA)
   return()
@@ -25,6 +18,7 @@ if(missing)
     message(FATAL_ERROR "REPRISE_WITH_CUDA is ON, but ${missing}")
   endif()
   message(STATUS "Reprise: no cuda plug-in, because ${missing}")
+  _reprise_set(cuda SEARCHED TRUE)
   return()
 endif()
 
@@ -38,6 +32,9 @@ endif()
 enable_language(CUDA)
 set(REPRISE_HAVE_CUDA ON)
 message(STATUS "Reprise: the cuda plug-in uses CUDA ${CUDAToolkit_VERSION}")
+# reprise_add_kernels takes the same toolkit.
+get_filename_component(root "${CUDAToolkit_BIN_DIR}" DIRECTORY)
+_reprise_use_sdk(cuda "${root}" "${CUDA_cudart_LIBRARY}" "${CUDA_cublas_LIBRARY}")
 
 # Compiles a target's .cu files as C++17, against the shared runtime library.
 function(reprise_configure_cuda_target target)

@@ -15,9 +15,21 @@ cmake_dependent_option(REPRISE_BUILD_BENCHMARKS "Build the benchmarks" OFF REPRI
 option(REPRISE_BUILD_TESTS "Build the tests" ${REPRISE_IS_TOP_LEVEL})
 option(REPRISE_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 
-set(REPRISE_WITH_CUDA AUTO CACHE STRING "Build the NVIDIA plug-ins: AUTO, ON or OFF")
-set_property(CACHE REPRISE_WITH_CUDA PROPERTY STRINGS AUTO ON OFF)
-# InfiniRT's name for the same switch.
-if(REPRISE_IS_TOP_LEVEL AND DEFINED WITH_NVIDIA)
-  set(REPRISE_WITH_CUDA ${WITH_NVIDIA})
+option(REPRISE_BUILD_CUDA_AT_10_2
+       "Also build cuda plug-ins that make only the calls of CUDA 10.2, in lib/reprise-10.2" OFF)
+
+# `alias` is InfiniRT's name for the same switch.
+macro(reprise_vendor_option name vendor alias)
+  set(REPRISE_WITH_${name} AUTO CACHE STRING "Build the ${vendor} plug-ins: AUTO, ON or OFF")
+  set_property(CACHE REPRISE_WITH_${name} PROPERTY STRINGS AUTO ON OFF)
+  if(REPRISE_IS_TOP_LEVEL AND DEFINED ${alias})
+    set(REPRISE_WITH_${name} ${${alias}})
+  endif()
+endmacro()
+reprise_vendor_option(CUDA NVIDIA WITH_NVIDIA)
+reprise_vendor_option(MUSA "Moore Threads" WITH_MOORE)
+reprise_vendor_option(COREX Iluvatar WITH_ILUVATAR)
+reprise_vendor_option(QY Denglin WITH_QY)
+if(REPRISE_IS_TOP_LEVEL AND ILUVATAR_ARCH)
+  set(REPRISE_COREX_ARCHITECTURES "${ILUVATAR_ARCH}" CACHE STRING "Targets of corex kernels" FORCE)
 endif()

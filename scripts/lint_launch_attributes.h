@@ -20,7 +20,7 @@ struct cudaLaunchAttribute {
 };
 
 struct cudaLaunchConfig_t {
-  dim3 gridDim, blockDim;
+  dim3 grid, block;
   size_t dynamicSmemBytes;
   cudaStream_t stream;
   cudaLaunchAttribute* attrs;
@@ -31,7 +31,7 @@ template <class Args>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Args),
                                const Args& args) {
   void* pointers[] = {const_cast<Args*>(&args)};
-  return cudaLaunchKernel(kernel, config->gridDim, config->blockDim, pointers, 0, config->stream);
+  return cudaLaunchKernel(kernel, config->grid, config->block, pointers, 0, config->stream);
 }
 // NOLINTEND(readability-identifier-naming)
 

@@ -7,6 +7,7 @@ target_link_libraries(reprise_test_support PUBLIC reprise::runtime GTest::gmock 
 
 set(REPRISE_EXPECT_OUTPUT "${CMAKE_CURRENT_SOURCE_DIR}/support/expect_output.cmake")
 set(REPRISE_STANDIN_PLUGINS "${PROJECT_BINARY_DIR}/standin/cuda")
+set(REPRISE_STANDIN_SDKS "${PROJECT_BINARY_DIR}/standin/sdks")
 
 # A GoogleTest program. Its files compile as one unit, so their names must not clash.
 function(reprise_add_test_program target)
@@ -18,26 +19,53 @@ function(reprise_add_test_program target)
                         RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/bin")
 endfunction()
 
-# reprise_add_test(<name> SUITE <label> BACKENDS <cpu|cuda|standin>... COMMAND <command>...
-#                  [ENVIRONMENT <name=value>...])
-# Registers <backend>.<name> for each back end. `standin` is the cuda plug-in on the stand-in SDK.
+# reprise_add_test(<name> SUITE <label> BACKENDS <backend>... COMMAND <command>...
+#                  [ENVIRONMENT <name=value>...] [PROPERTIES <property> <value>...])
+# Registers a test for each of these back ends:
+#   cpu      cpu.<name>
+#   cuda     cuda.<name>, and the like of musa.<name> for each other vendor whose SDK was found
+#   nvidia   cuda.<name> alone
+#   standin  standin.<name> on CUDA's stand-in SDK, and standin_<sdk>.<name> on each of the others
+#   standin_{cuda,corex,qy,musa4,s80,musa5}   one of those; s80 is MUSA 4 on a card without graphs
 # The command finds its device in REPRISE_TEST_DEVICE, and exits with 77 to skip.
 function(reprise_add_test name)
-  cmake_parse_arguments(arg "" SUITE "BACKENDS;COMMAND;ENVIRONMENT" ${ARGN})
-  foreach(backend IN LISTS arg_BACKENDS)
-    set(labels ${arg_SUITE} ${backend})
-    if(backend STREQUAL "standin")
-      list(APPEND labels cuda)
-      set(environment REPRISE_TEST_DEVICE=cuda REPRISE_TEST_REQUIRE_DEVICE=1
-                      "REPRISE_PLUGIN_PATH=${REPRISE_STANDIN_PLUGINS}")
-    else()
-      set(environment REPRISE_TEST_DEVICE=${backend})
+  cmake_parse_arguments(arg "" SUITE "BACKENDS;COMMAND;ENVIRONMENT;PROPERTIES" ${ARGN})
+  set(standins cuda corex qy musa4 s80 musa5)
+  list(TRANSFORM standins PREPEND standin_)
+  # A stand-in has only portable kernels, so asking for them would repeat another test.
+  if(REPRISE_KERNELS=portable IN_LIST arg_ENVIRONMENT)
+    set(standins "")
+  endif()
+  set(gpus nvidia ${REPRISE_OTHER_GPU_BACKENDS})
+  list(TRANSFORM arg_BACKENDS REPLACE "^cuda$" "${gpus}")
+  list(TRANSFORM arg_BACKENDS REPLACE "^standin$" "${standins}")
+  foreach(backend ${arg_BACKENDS})
+    string(REPLACE nvidia cuda device ${backend})
+    set(prefix ${device})
+    set(labels ${arg_SUITE})
+    set(environment REPRISE_TEST_SUITE=${arg_SUITE})
+    set(skips "SKIPPED SCRIPT: ")
+    if(backend MATCHES "^standin_(.+)")
+      string(REPLACE s80 musa4 sdk ${CMAKE_MATCH_1})
+      string(REGEX REPLACE "[0-9]" "" device ${sdk})
+      string(REPLACE standin_cuda standin prefix ${backend})
+      list(APPEND labels standin)
+      list(APPEND environment REPRISE_TEST_REQUIRE_DEVICE=1
+                              "REPRISE_PLUGIN_PATH=${PROJECT_BINARY_DIR}/standin/${sdk}")
+    elseif(NOT backend STREQUAL "cpu")
+      list(APPEND skips "needs two devices")
     endif()
-    list(APPEND environment ${arg_ENVIRONMENT})
-    add_test(NAME ${backend}.${name} COMMAND ${arg_COMMAND})
-    set_tests_properties(${backend}.${name} PROPERTIES LABELS "${labels}"
+    if(backend STREQUAL "standin_s80")
+      list(APPEND environment REPRISE_STANDIN_S80=1)
+    elseif(NOT backend STREQUAL "musa")
+      list(APPEND environment REPRISE_TEST_REQUIRE_GRAPHS=1)
+    endif()
+    list(APPEND labels ${device})
+    list(APPEND environment REPRISE_TEST_DEVICE=${device} ${arg_ENVIRONMENT})
+    add_test(NAME ${prefix}.${name} COMMAND ${arg_COMMAND})
+    set_tests_properties(${prefix}.${name} PROPERTIES LABELS "${labels}"
                          ENVIRONMENT "${environment}" SKIP_RETURN_CODE 77
-                         SKIP_REGULAR_EXPRESSION "SKIPPED SCRIPT: " TIMEOUT 900)
+                         SKIP_REGULAR_EXPRESSION "${skips}" TIMEOUT 900 ${arg_PROPERTIES})
   endforeach()
 endfunction()
 
@@ -49,6 +77,7 @@ add_subdirectory(cpu)
 if(REPRISE_BUILD_OPS)
   add_subdirectory(ops)
   add_subdirectory(examples)
+  add_subdirectory(vendors)
 endif()
 if(REPRISE_BUILD_DECODE)
   add_subdirectory(checkpoint)

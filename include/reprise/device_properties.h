@@ -15,6 +15,7 @@ enum class Feature : uint32_t {
   kHostAddressable = 1U << 4,     // The host may dereference device memory.
   kMappedPinnedMemory = 1U << 5,  // Kernels may dereference pinned host memory.
   kDependentLaunch = 1U << 6,     // A kernel may start before the one ahead of it ends.
+  kUnprovenCapture = 1U << 7,     // Operators try replay against eager before the first capture.
 };
 
 struct DeviceProperties {

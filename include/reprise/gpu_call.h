@@ -3,7 +3,14 @@
 #define REPRISE_GPU_CALL_H_
 
 #include "reprise/backend/result.h"
-#include "reprise/dialect/cuda.h"
+
+// The vendor's names. reprise_add_kernels defines this, along with REPRISE_GPU_BACKEND, the back
+// end's name as a string.
+#ifndef REPRISE_GPU_DIALECT
+#define REPRISE_GPU_DIALECT "reprise/dialect/cuda.h"
+#endif
+#include REPRISE_GPU_DIALECT
+#include "reprise/dialect/status_table.h"
 
 // Calls the vendor's function of this name, less its prefix, and gives a backend::Result.
 #define REPRISE_GPU_CALL(name, ...) \

@@ -8,12 +8,35 @@
 #include <tuple>
 #include <type_traits>
 
-#include "reprise/dialect/cuda_device.h"
 #include "reprise/gpu_call.h"
+#include "reprise/kernel_export.h"
+
+#ifdef REPRISE_GPU_DEVICE_HEADER
+#include REPRISE_GPU_DEVICE_HEADER
+#else
+#include "reprise/dialect/portable_device.h"
+#endif
 
 #define REPRISE_HOST_DEVICE __host__ __device__
 
 namespace reprise::gpu {
+
+namespace internal {
+
+// Some SDKs take the kernel with its type, and others only as an address.
+template <class Kernel, class... Rest>
+auto CallLaunch(int /*preferred*/, Kernel kernel, Rest... rest)
+    -> decltype(REPRISE_GPU(LaunchKernel)(kernel, rest...)) {
+  return REPRISE_GPU(LaunchKernel)(kernel, rest...);
+}
+
+template <class Kernel, class... Rest>
+REPRISE_GPU(Error_t)
+CallLaunch(float /*otherwise*/, Kernel kernel, Rest... rest) {
+  return REPRISE_GPU(LaunchKernel)(reinterpret_cast<const void*>(kernel), rest...);
+}
+
+}  // namespace internal
 
 // Queues `kernel` on a vendor stream, such as the one that Enqueue lends.
 template <class... Params, class... Args>
@@ -23,8 +46,9 @@ backend::Result Launch(void (*kernel)(Params...), dim3 blocks, dim3 threads, voi
   return std::apply(
       [&](Params&... value) {
         void* pointers[] = {&value..., nullptr};
-        return REPRISE_GPU_CALL(LaunchKernel, kernel, blocks, threads, pointers, 0,
-                                static_cast<NativeStream>(stream));
+        return ToResult(internal::CallLaunch(0, kernel, blocks, threads, pointers, size_t{0},
+                                             static_cast<NativeStream>(stream)),
+                        REPRISE_GPU_PREFIX "LaunchKernel");
       },
       values);
 }
@@ -37,7 +61,7 @@ inline constexpr int kGroupLanes = 32;
 template <class T>
 __device__ __forceinline__ T ShuffleXor(T value, int mask) {
   static_assert(sizeof(T) % sizeof(unsigned) == 0);
-  unsigned words[sizeof(T) / sizeof(unsigned)];
+  unsigned words[sizeof(T) / sizeof(unsigned)];  // NOLINT(bugprone-sizeof-expression)
   memcpy(words, &value, sizeof(T));
 #pragma unroll
   for (unsigned& word : words) word = ShuffleXorWord(word, mask, kGroupLanes);

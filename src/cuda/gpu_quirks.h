@@ -1,41 +1,32 @@
-// Where the shared GPU driver needs NVIDIA's own answer.
+// Where the shared GPU code needs NVIDIA's own answer.
 #ifndef REPRISE_CUDA_GPU_QUIRKS_H_
 #define REPRISE_CUDA_GPU_QUIRKS_H_
 
 #include "reprise/device_properties.h"
 #include "reprise/gpu_call.h"
 
+// 1 for an SDK that is known to replay correctly, and whose BLAS takes a workspace and may be set
+// up during a capture. With 0, graphs are tried first and get BLAS handles of their own.
+#ifdef REPRISE_CUDA_AT_10_2
+#define REPRISE_GPU_PROVEN 0
+#else
+#define REPRISE_GPU_PROVEN 1
+#endif
+
 namespace reprise::gpu {
 
+// CoreX and QY report CUDA 10.2 and 11.7, and this plug-in is never built against less than 11.8.
+inline bool GotAnotherVendorsRuntime() {
+  int version = 0;
+  return REPRISE_GPU_CALL(RuntimeGetVersion, &version).ok() && version < 11080;
+}
+
+inline bool HasGraphs(const DeviceProperties& /*properties*/) { return true; }
+
 inline void AddVendorFeatures(DeviceProperties& properties) {
-  properties.Add(Feature::kGraphs);
-  properties.Add(Feature::kGraphUpdate);
+  if (REPRISE_GPU_PROVEN == 0) return;
   if (properties.architecture >= 80) properties.Add(Feature::kBf16);
   if (properties.architecture >= 90) properties.Add(Feature::kDependentLaunch);
-}
-
-inline backend::Result InstantiateGraph(cudaGraphExec_t* executable, cudaGraph_t graph) {
-  return REPRISE_GPU_CALL(GraphInstantiateWithFlags, executable, graph, 0);
-}
-
-// The signature changed in CUDA 12, so the function's own type picks the call.
-template <class Report>
-cudaError_t CallUpdate(cudaError_t (*update)(cudaGraphExec_t, cudaGraph_t, Report*),
-                       cudaGraphExec_t executable, cudaGraph_t graph) {
-  Report report = {};
-  return update(executable, graph, &report);
-}
-
-template <class Node, class Report>
-cudaError_t CallUpdate(cudaError_t (*update)(cudaGraphExec_t, cudaGraph_t, Node*, Report*),
-                       cudaGraphExec_t executable, cudaGraph_t graph) {
-  Node node = {};
-  Report report = {};
-  return update(executable, graph, &node, &report);
-}
-
-inline backend::Result UpdateExecutable(cudaGraphExec_t executable, cudaGraph_t graph) {
-  return ToResult(CallUpdate(&cudaGraphExecUpdate, executable, graph), "cudaGraphExecUpdate");
 }
 
 }  // namespace reprise::gpu

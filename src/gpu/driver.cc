@@ -1,10 +1,13 @@
 // The driver for every vendor with a CUDA-style runtime. It is compiled once for each.
 #include "reprise/backend/driver.h"
 
+#include <atomic>
 #include <climits>
 #include <cstdio>
 #include <type_traits>
 
+#include "gpu/capture_ids.h"
+#include "gpu/signatures.h"
 #include "gpu_quirks.h"
 #include "reprise/gpu_call.h"
 
@@ -56,7 +59,14 @@ REPRISE_GPU(MemcpyKind) DirectionOf(const CopyRegion& region) {
 
 class GpuDriver final : public backend::Driver {
  public:
-  Result CountDevices(int* count) override { return REPRISE_GPU_CALL(GetDeviceCount, count); }
+  Result CountDevices(int* count) override {
+    if (GotAnotherVendorsRuntime()) {
+      return {Code::kNoDevice, 0, "loading the runtime",
+              "another vendor's library of the same names came first; take it out of the program, "
+              "LD_PRELOAD and LD_LIBRARY_PATH"};
+    }
+    return REPRISE_GPU_CALL(GetDeviceCount, count);
+  }
 
   Result GetProperties(int device, DeviceProperties* properties) override {
     REPRISE_GPU(DeviceProp) vendor = {};
@@ -76,9 +86,14 @@ class GpuDriver final : public backend::Driver {
     if (vendor.canMapHostMemory != 0 && vendor.unifiedAddressing != 0) {
       properties->Add(Feature::kMappedPinnedMemory);
     }
+    if (REPRISE_GPU_INSTANTIATE != 0 && HasGraphs(*properties)) {
+      properties->Add(Feature::kGraphs);
+      if (REPRISE_GPU_UPDATE != 0) properties->Add(Feature::kGraphUpdate);
+      if (REPRISE_GPU_PROVEN == 0) properties->Add(Feature::kUnprovenCapture);
+    }
     AddVendorFeatures(*properties);
-    return REPRISE_GPU_CALL(DeviceGetPCIBusId, properties->pci_bus_id,
-                            static_cast<int>(sizeof(properties->pci_bus_id)), device);
+    return Optional(REPRISE_GPU_CALL(DeviceGetPCIBusId, properties->pci_bus_id,
+                                     static_cast<int>(sizeof(properties->pci_bus_id)), device));
   }
 
   Result GetCurrentDevice(int* device) override { return REPRISE_GPU_CALL(GetDevice, device); }
@@ -88,7 +103,7 @@ class GpuDriver final : public backend::Driver {
     int answer = 0;
     const Result result = REPRISE_GPU_CALL(DeviceCanAccessPeer, &answer, device, peer);
     *can = answer != 0;
-    return result;
+    return Optional(result);
   }
 
   Result EnablePeerAccess(int peer) override {
@@ -119,13 +134,17 @@ class GpuDriver final : public backend::Driver {
     // Lower numbers run first, and 0 is the default.
     int lowest = 0;
     int highest = 0;
-    if (const Result result = REPRISE_GPU_CALL(DeviceGetStreamPriorityRange, &lowest, &highest);
-        !result.ok()) {
-      return result;
+    if (priority != 0) {
+      const Result result =
+          Optional(REPRISE_GPU_CALL(DeviceGetStreamPriorityRange, &lowest, &highest));
+      if (!result.ok()) return result;
     }
-    const int level = priority == 0 ? 0 : priority > 0 ? highest : lowest;
-    return REPRISE_GPU_CALL(StreamCreateWithPriority, Out<NativeStream>(stream).get(),
-                            REPRISE_GPU(StreamNonBlocking), level);
+    const int level = priority > 0 ? highest : lowest;
+    Out<NativeStream> made(stream);
+    return level == 0
+               ? REPRISE_GPU_CALL(StreamCreateWithFlags, made.get(), REPRISE_GPU(StreamNonBlocking))
+               : REPRISE_GPU_CALL(StreamCreateWithPriority, made.get(),
+                                  REPRISE_GPU(StreamNonBlocking), level);
   }
 
   Result CreateEvent(bool timing, EventHandle* event) override {
@@ -146,7 +165,7 @@ class GpuDriver final : public backend::Driver {
     return REPRISE_GPU_CALL(StreamWaitEvent, Native{stream}, Native{event}, 0);
   }
   Result LaunchHostFunction(StreamHandle stream, void (*function)(void*), void* data) override {
-    return REPRISE_GPU_CALL(LaunchHostFunc, Native{stream}, function, data);
+    return QueueHostFunction(Native{stream}, function, data);
   }
 
   Result Copy(StreamHandle stream, const CopyRegion& region) override {
@@ -195,17 +214,24 @@ class GpuDriver final : public backend::Driver {
                             REPRISE_GPU(StreamCaptureModeRelaxed));
   }
   Result EndCapture(StreamHandle stream, GraphHandle* graph) override {
+    if (!has_capture_ids_) CaptureIds::Note(stream, /*capturing=*/false);
     return REPRISE_GPU_CALL(StreamEndCapture, Native{stream},
                             Out<REPRISE_GPU(Graph_t)>(graph).get());
   }
 
   Result GetCaptureId(StreamHandle stream, uint64_t* id) override {
-    auto status = REPRISE_GPU(StreamCaptureStatusNone);
-    unsigned long long vendor_id = 0;  // NOLINT(google-runtime-int): the vendor's type.
-    const Result result =
-        REPRISE_GPU_CALL(StreamGetCaptureInfo, Native{stream}, &status, &vendor_id);
-    // The vendor's ids may start at 0, and an invalidated capture has none.
-    *id = status == REPRISE_GPU(StreamCaptureStatusNone) ? 0 : vendor_id + 1;
+    if (has_capture_ids_) {
+      auto status = REPRISE_GPU(StreamCaptureStatusNone);
+      NativeCaptureId vendor_id = 0;
+      const Result result = GetCaptureInfo(Native{stream}, &status, &vendor_id);
+      // The vendor's ids may start at 0, and an invalidated capture has none.
+      *id = status == REPRISE_GPU(StreamCaptureStatusNone) ? 0 : vendor_id + 1;
+      if (result.vendor_code != REPRISE_GPU(ErrorNotSupported)) return result;
+      has_capture_ids_ = false;
+    }
+    bool capturing = false;
+    const Result result = IsCapturing(Native{stream}, &capturing);
+    *id = CaptureIds::Note(stream, capturing);
     return result;
   }
 
@@ -227,6 +253,9 @@ class GpuDriver final : public backend::Driver {
   Result DestroyExecutable(ExecutableHandle executable) override {
     return REPRISE_GPU_CALL(GraphExecDestroy, Native{executable});
   }
+
+ private:
+  std::atomic<bool> has_capture_ids_{REPRISE_GPU_CAPTURE_INFO != 0};
 };
 
 static_assert(std::is_trivially_destructible_v<GpuDriver>);

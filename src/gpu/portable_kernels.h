@@ -8,8 +8,14 @@ namespace reprise::gpu {
 
 void AddElementwise(backend::KernelTable& table);
 void AddDecodeStep(backend::KernelTable& table);
-void AddMatmul(backend::KernelTable& table);
 void AddReductions(backend::KernelTable& table);
+void AddMatmul(backend::Kernels& kernels);
+
+// Parts of the matrix product.
+backend::Result LaunchConvert(const backend::ConvertParams& params,
+                              const backend::KernelContext& context);
+backend::Result LaunchTiledMatmul(const backend::MatmulParams& params,
+                                  const backend::KernelContext& context);
 
 // Defined in the vendor's folder, where the build has tuned kernels.
 void AddTunedKernels(backend::KernelTable& table);

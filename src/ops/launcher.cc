@@ -41,7 +41,7 @@ absl::StatusOr<backend::Kernels> LoadKernels(Device device) {
         kernels, internal::LoadPlugin<const backend::Kernels>(
                      device.backend(), "kernels", "RepriseGetKernels", backend::kKernelsVersion));
   }
-  return choice == "tuned" ? *kernels : backend::Kernels{kernels->portable, {}};
+  return choice == "tuned" ? *kernels : backend::Kernels{kernels->portable, {}, kernels->capture};
 }
 
 }  // namespace

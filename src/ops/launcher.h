@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <tuple>
 
+#include "ops/capture_set_up.h"
 #include "reprise/backend/kernels.h"
 #include "reprise/buffer.h"
 #include "reprise/enqueue.h"
@@ -37,6 +38,8 @@ class Launcher {
         kernels_(kernels),
         where_(where) {}
 
+  StreamView stream() const { return stream_; }
+
   // The best kernel that accepts `params`, or null.
   template <class Params>
   const backend::Kernel<Params>* Find(Slot<Params> slot, const Params& params) const {
@@ -56,8 +59,10 @@ class Launcher {
     if (kernel.scratch_bytes != nullptr) {
       REPRISE_ASSIGN_OR_RETURN(scratch, AllocateScratch(kernel.scratch_bytes(params, properties_)));
     }
+    void* const state =
+        kernels_.capture.prepare == nullptr ? nullptr : KernelStateOfCapture(stream_);
     const backend::Result result =
-        kernel.launch(params, {&properties_, device_.index(), native_, scratch.data});
+        kernel.launch(params, {&properties_, device_.index(), native_, scratch.data, state});
     return result.ok() ? absl::OkStatus() : ToStatus(device_, result);
   }
 

@@ -2,6 +2,7 @@
 
 #include "ops/arguments.h"
 #include "ops/launcher.h"
+#include "ops/matmul.h"
 
 namespace reprise::ops {
 namespace {
@@ -54,14 +55,14 @@ absl::Status ComposeLinear(const Launcher& launcher, const backend::LinearParams
   const backend::EpilogueSpec& epilogue = params.epilogue;
   if (epilogue.activation == Activation::kNone && !epilogue.gated && epilogue.bias == nullptr &&
       epilogue.residual.data == nullptr) {
-    return launcher.Launch(&backend::KernelTable::matmul, matmul);
+    return LaunchMatmul(launcher, matmul);
   }
   REPRISE_ASSIGN_OR_RETURN(
       const Scratch sums,
       launcher.AllocateScratch(rows * static_cast<size_t>(matmul.outputs) * sizeof(float)));
   matmul.y_dtype = DType::kF32;
   matmul.y = {sums.data, matmul.outputs};
-  REPRISE_RETURN_IF_ERROR(launcher.Launch(&backend::KernelTable::matmul, matmul));
+  REPRISE_RETURN_IF_ERROR(LaunchMatmul(launcher, matmul));
   return launcher.Launch(
       &backend::KernelTable::epilogue,
       backend::EpilogueParams{matmul.dtype, params.matmul.y_dtype, matmul.rows,

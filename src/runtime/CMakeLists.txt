@@ -2,8 +2,8 @@ reprise_add_library(runtime
   affinity.cc block_pool.cc block_pool_reclaim.cc block_pool_report.cc buffer.cc call_log.cc
   capture_state.cc copy.cc device.cc device_state.cc eager_section.cc enqueue.cc event.cc fence.cc
   graph.cc graph_cache.cc graph_key.cc graph_state.cc host_copy.cc host_function.cc
-  lent_buffers.cc log.cc plugin.cc pool.cc registry.cc replay_trial.cc retired.cc status.cc stream.cc
-  stream_state.cc temporaries.cc tensor.cc trace.cc trace_file.cc)
+  lent_buffers.cc log.cc plugin.cc pool.cc registry.cc replay_trial.cc retired.cc rival_backends.cc
+  status.cc stream.cc stream_state.cc temporaries.cc tensor.cc trace.cc trace_file.cc)
 target_link_libraries(reprise_runtime
   PUBLIC absl::function_ref absl::inlined_vector absl::span absl::status absl::statusor
          absl::strings

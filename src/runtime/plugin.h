@@ -9,9 +9,15 @@
 
 namespace reprise::internal {
 
-// Loads libreprise_<backend>_<part>.so for the life of the process and returns its entry point.
-// Plug-ins are in the folders of REPRISE_PLUGIN_PATH if that is set, and otherwise in reprise/
-// beside the runtime library. kNoDevice if the plug-in, or a library that it needs, is absent.
+// reprise/ beside the runtime library.
+std::string OwnPluginFolder();
+
+// The path of libreprise_<backend>_<part>.so, or kNoDevice. Plug-ins are in the folders of
+// REPRISE_PLUGIN_PATH if that is set, and otherwise in OwnPluginFolder.
+absl::StatusOr<std::string> FindPlugin(absl::string_view backend, absl::string_view part);
+
+// Loads that plug-in for the life of the process and returns its entry point. kNoDevice if the
+// plug-in, or a library that it needs, is absent.
 absl::StatusOr<void*> LoadPluginEntry(absl::string_view backend, absl::string_view part,
                                       const char* entry_point);
 

@@ -10,6 +10,7 @@
 #include "cpu/cpu_backend.h"
 #include "runtime/log.h"
 #include "runtime/plugin.h"
+#include "runtime/rival_backends.h"
 
 namespace reprise::internal {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 struct Registry {
   std::mutex mutex;
   bool forked = false;
+  RivalBackends rivals;
   std::map<std::string, Backend> backends;
   std::map<std::pair<std::string, int>, std::unique_ptr<DeviceState>> devices;
 };
@@ -62,6 +64,7 @@ absl::StatusOr<Backend> OpenBackend(const std::string& name) {
   if (const auto found = registry.backends.find(name); found != registry.backends.end()) {
     return found->second;
   }
+  REPRISE_RETURN_IF_ERROR(registry.rivals.Admit(name));
   REPRISE_ASSIGN_OR_RETURN(const Backend loaded, LoadBackend(name));
   return registry.backends[name] = loaded;
 }

@@ -49,7 +49,6 @@ TEST_F(Devices, PropertiesAreFilledIn) {
   EXPECT_GE(properties.max_threads_per_block, properties.lanes);
   // A CPU has processors of its own, and a GPU has a place on the bus.
   EXPECT_NE(properties.cpu_list[0] == '\0', properties.pci_bus_id[0] == '\0');
-  EXPECT_TRUE(device_.Supports(Feature::kGraphs));
 }
 
 TEST_F(Devices, FreeMemoryIsPartOfTheTotal) {

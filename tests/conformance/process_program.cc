@@ -29,10 +29,12 @@ struct Engine {
     REPRISE_ASSIGN_OR_RETURN(stream, Stream::Create(device));
     REPRISE_ASSIGN_OR_RETURN(event, Event::Create(device));
     REPRISE_ASSIGN_OR_RETURN(pinned, Buffer::AllocatePinned(device, kWorkBytes));
-    REPRISE_ASSIGN_OR_RETURN(graph, Graph::Capture(*stream, [&] { return Step(); }));
+    if (device.Supports(Feature::kGraphs)) {
+      REPRISE_ASSIGN_OR_RETURN(graph, Graph::Capture(*stream, [&] { return Step(); }));
+    }
     for (int i = 0; i < 4; ++i) {
       REPRISE_RETURN_IF_ERROR(cache.Run(*stream, {}, [&] { return Step(); }));
-      REPRISE_RETURN_IF_ERROR(graph->Launch(*stream));
+      REPRISE_RETURN_IF_ERROR(Replay());
     }
     return event->Record(*stream);
   }
@@ -43,6 +45,8 @@ struct Engine {
     REPRISE_RETURN_IF_ERROR(stream->LaunchHostFunction([] {}));
     return Copy(*stream, pinned, temporary);
   }
+
+  absl::Status Replay() const { return graph.has_value() ? graph->Launch(*stream) : Step(); }
 
   absl::Status Finish() const {
     REPRISE_RETURN_IF_ERROR(stream->Synchronize());
@@ -73,7 +77,7 @@ struct Engine {
                                        event->Synchronize(),
                                        Fill(*stream, pinned, 0),
                                        Download(*stream, &byte, pinned.Slice(0, 1)),
-                                       graph->Launch(*stream),
+                                       Replay(),
                                        Graph::Capture(*stream, step).status(),
                                        cache.Run(*stream, {}, step)}) {
       if (CodeOf(status) != code || !absl::StrContains(status.message(), text)) {

@@ -33,6 +33,7 @@ class Traces : public testing::Test {
 };
 
 TEST_F(Traces, ShowStreamsCapturesReplaysAndThePoolEvenWithoutACleanExit) {
+  SKIP_WITHOUT_GRAPHS();
   // The child runs this line too, and keeps its parent's choice.
   setenv("REPRISE_TRACE", absl::StrCat(testing::TempDir(), "reprise-trace-", getpid()).c_str(),
          /*overwrite=*/0);

@@ -82,12 +82,14 @@ TEST_F(TwoDevices, GuardsNestAndBelongToTheirThread) {
 }
 
 TEST_F(TwoDevices, TheCurrentDeviceDoesNotMatter) {
+  SKIP_WITHOUT_GRAPHS();
   CaptureAndReplayFarAway();
   std::thread([&] { CaptureAndReplayFarAway(); }).join();
   EXPECT_EQ(pool_.stats().reserved_bytes, 0U);
 }
 
 TEST_F(TwoDevices, ALaunchRunsWithItsDeviceCurrentAndAThrowRestoresIt) {
+  SKIP_WITHOUT_GRAPHS();
   const auto launch = [&](void*) -> absl::Status {
     EXPECT_EQ(Current(), 1);
     throw std::runtime_error("from a kernel wrapper");
@@ -145,6 +147,7 @@ TEST_F(TwoDevices, OtherWorkReachesAPeerOnlyOnceEnabled) {
 }
 
 TEST_F(TwoDevices, AMixedCaptureIsAnErrorEvenIfTheBodyIgnoresIt) {
+  SKIP_WITHOUT_GRAPHS();
   const Buffer near = Zeros();
   const Buffer far = FarFilled(0);
   const auto copy = [&] {
@@ -158,6 +161,7 @@ TEST_F(TwoDevices, AMixedCaptureIsAnErrorEvenIfTheBodyIgnoresIt) {
 }
 
 TEST_F(TwoDevices, ObjectsOfTheOtherDeviceAreRefused) {
+  SKIP_WITHOUT_GRAPHS();
   constexpr Code kWrong = Code::kWrongDevice;
   const Buffer buffer = Zeros();
   const auto body = [&] { return Fill(stream_, buffer, 1); };
@@ -180,6 +184,7 @@ TEST_F(TwoDevices, ObjectsOfTheOtherDeviceAreRefused) {
 }
 
 TEST_F(TwoDevices, ACaptureOnOneLeavesTheOtherFree) {
+  SKIP_WITHOUT_GRAPHS();
   const Buffer far = FarFilled(1);
   const GraphCapture capture = ValueOf(GraphCapture::Begin(stream_));
   ASSERT_OK(Fill(*far_stream_, far, 2));

@@ -14,6 +14,8 @@ class OperatorCaptures : public OpTest {
   static constexpr int64_t kRows = 24;
   static constexpr int64_t kWidth = 256;
 
+  void SetUp() override { SKIP_WITHOUT_GRAPHS(); }
+
   absl::Status Multiply(StreamView on, const Matrix& y) const {
     ops::LinearOptions options;
     options.norm = {ops::NormKind::kLayer, &gain_, nullptr, epsilon_};

@@ -213,6 +213,7 @@ void OpTest::RunAndReplay(const std::vector<const Matrix*>& written, Graph::Body
   };
   const auto before = save();
   ASSERT_OK(body());
+  if (!TestDevice().Supports(Feature::kGraphs)) return;
   const auto eager = save();
   for (size_t i = 0; i < written.size(); ++i) written[i]->Restore(before[i]);
   const absl::StatusOr<Graph> graph = Graph::Capture(stream_, body);

@@ -90,7 +90,7 @@ class OpTest : public testing::Test {
   ops::Weight WeightOf(DType dtype, Dims shape, const Numbers& values) const;
 
   // Runs `body`, then puts `written` back as it was and replays a capture of `body`, which must
-  // leave the same bits.
+  // leave the same bits. On a device without graphs it only runs `body`.
   void RunAndReplay(const std::vector<const Matrix*>& written, Graph::Body body) const;
 
  private:

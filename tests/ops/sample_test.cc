@@ -284,6 +284,7 @@ TEST_F(SampleTest, HistoryIsARingThatMayBePinned) {
 }
 
 TEST_F(SampleTest, SeedIsNotFrozenInAGraph) {
+  SKIP_WITHOUT_GRAPHS();
   constexpr int kSteps = 100;
   const Sampler sampler(*this, 1, Numbers(256, 0), {{}}, {0}, kSteps);
   const Graph graph = ValueOf(Graph::Capture(stream(), [&] { return sampler.Run(); }));

@@ -77,6 +77,7 @@ TEST_F(Stress, BuffersPassBetweenThreadsAndAreFreedInUse) {
 }
 
 TEST_F(Stress, CapturesRunSideBySideInAnArenaThatKeepsGrowing) {
+  SKIP_WITHOUT_GRAPHS();
   const Arena arena = ValueOf(Arena::Create(device_, kSize));
   const auto work = [&](StreamView stream, uint8_t value) {
     const Buffer input = ValueOf(Buffer::Allocate(stream, kSize));
@@ -100,6 +101,7 @@ TEST_F(Stress, CapturesRunSideBySideInAnArenaThatKeepsGrowing) {
 }
 
 TEST_F(Stress, LaunchesOfOneGraphFromManyThreadsNeverOverlap) {
+  SKIP_WITHOUT_GRAPHS();
   constexpr int kRounds = 100;
   const Buffer host = Pinned(Repeated(0, sizeof(int)));
   const Buffer count = Zeros(sizeof(int));

@@ -1,4 +1,4 @@
-# The stand-in SDK, which README.md describes. It is never installed.
+# The stand-in SDKs, which README.md describes. They are never installed.
 find_package(Boost 1.65 REQUIRED COMPONENTS context)
 
 add_library(reprise_standin_core OBJECT
@@ -8,22 +8,14 @@ reprise_configure_target(reprise_standin_core)
 target_include_directories(reprise_standin_core PUBLIC . core/include)
 target_link_libraries(reprise_standin_core PUBLIC Boost::context Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(reprise_standin_core PRIVATE -fno-semantic-interposition)
+set_target_properties(reprise_standin_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-add_library(reprise_standin_cuda SHARED
-            cuda/blas.cc cuda/devices.cc cuda/errors.cc cuda/graphs.cc cuda/memory.cc cuda/streams.cc)
-reprise_configure_target(reprise_standin_cuda)
-target_link_libraries(reprise_standin_cuda PRIVATE reprise_standin_core)
-target_include_directories(reprise_standin_cuda SYSTEM PUBLIC cuda/include core/include)
-target_compile_features(reprise_standin_cuda PUBLIC cxx_std_17)
+add_custom_target(reprise_standin_sdks)
+include(generate.cmake)
+include(sdks.cmake)
 # Kernels load vectors through cast pointers, and use `#pragma unroll`.
 target_compile_options(reprise_standin_cuda INTERFACE -fno-strict-aliasing -Wno-unknown-pragmas
                        $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
-# Stream threads outlive a dlclose.
-target_link_options(reprise_standin_cuda PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
-set_target_properties(reprise_standin_cuda PROPERTIES
-                      LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/standin/lib")
-set_target_properties(reprise_standin_core reprise_standin_cuda PROPERTIES UNITY_BUILD ON
-                      UNITY_BUILD_BATCH_SIZE 0)
 
 # A test program that has its own main, and does not link Reprise.
 function(reprise_add_sdk_test_program target)
@@ -46,7 +38,7 @@ target_link_libraries(cuda_rules_test PRIVATE reprise_standin_cuda)
 target_link_libraries(standin_checks_test PRIVATE reprise_standin_cuda)
 foreach(lanes 32 64 128)
   foreach(name cuda_rules standin_checks)
-    reprise_add_test(${name}_${lanes}_lanes SUITE runtime BACKENDS standin COMMAND ${name}_test
+    reprise_add_test(${name}_${lanes}_lanes SUITE runtime BACKENDS standin_cuda COMMAND ${name}_test
                      ENVIRONMENT REPRISE_STANDIN_LANES=${lanes})
   endforeach()
 endforeach()
@@ -59,5 +51,5 @@ if(REPRISE_HAVE_CUDA)
   reprise_add_sdk_test_program(cuda_rules_test_real "${CMAKE_CURRENT_BINARY_DIR}/rules.cu")
   target_link_libraries(cuda_rules_test_real PRIVATE CUDA::cudart CUDA::cublas)
   set_target_properties(cuda_rules_test_real PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Shared)
-  reprise_add_test(cuda_rules SUITE runtime BACKENDS cuda COMMAND cuda_rules_test_real)
+  reprise_add_test(cuda_rules SUITE runtime BACKENDS nvidia COMMAND cuda_rules_test_real)
 endif()

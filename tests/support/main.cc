@@ -47,5 +47,14 @@ int main(int argc, char** argv) {
     std::cerr << (missing ? "SKIPPED: " : "FAILED: ") << device.status().message() << "\n";
     return missing ? 77 : 1;
   }
+  if (const auto device = reprise::test::TestDevice();
+      !device.Supports(reprise::Feature::kGraphs)) {
+    const bool required = std::getenv("REPRISE_TEST_REQUIRE_GRAPHS") != nullptr;
+    const char* suite = std::getenv("REPRISE_TEST_SUITE");
+    if (required || (suite != nullptr && std::string(suite) == "graph")) {
+      std::cerr << (required ? "FAILED: " : "SKIPPED: ") << device.name() << " has no graphs\n";
+      return required ? 1 : 77;
+    }
+  }
   return RUN_ALL_TESTS();
 }

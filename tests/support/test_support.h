@@ -36,6 +36,11 @@ testing::AssertionResult IsError(const absl::Status& status, Code code, const st
 
 }  // namespace reprise::test
 
+// For a case outside the graph suites, which skip as a whole.
+#define SKIP_WITHOUT_GRAPHS()                                               \
+  if (!::reprise::test::TestDevice().Supports(::reprise::Feature::kGraphs)) \
+  GTEST_SKIP() << "the device has no graphs"
+
 #define ASSERT_OK(...) ASSERT_TRUE(::reprise::test::IsOk(::reprise::test::StatusOf(__VA_ARGS__)))
 #define EXPECT_OK(...) EXPECT_TRUE(::reprise::test::IsOk(::reprise::test::StatusOf(__VA_ARGS__)))
 // Expects a Status or StatusOr with `code` and a message that contains `text`.

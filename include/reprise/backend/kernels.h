@@ -15,7 +15,7 @@
 namespace reprise::backend {
 
 // Raised whenever KernelTable, or a type that it uses, changes.
-inline constexpr int kKernelsVersion = 1;
+inline constexpr int kKernelsVersion = 2;
 
 // Rows of contiguous elements, aligned to the element's size only.
 struct Rows {
@@ -156,6 +156,7 @@ struct KernelContext {
   // As many bytes as scratch_bytes asked for, 256-byte aligned, holding anything. They are the
   // kernel's in stream order.
   void* scratch;
+  void* capture_state = nullptr;  // From CaptureSetUp, in a capture that Reprise began.
 };
 
 // One kernel. `launch` only enqueues, copies what it needs from `params`, and may be captured.
@@ -188,9 +189,21 @@ struct KernelTable {
   Kernel<AttentionParams> attend;
 };
 
+// For kernels that need something made before a capture, such as a BLAS handle with scratch of its
+// own. It is used on devices with Feature::kUnprovenCapture. Graphs that share a state never run
+// at once.
+struct CaptureSetUp {
+  // Readies `*state` for a capture that is about to begin on the context's stream, and first makes
+  // it if it is null. Null: no kernel needs a state.
+  Result (*prepare)(const KernelContext&, void** state) = nullptr;
+  // Called once no graph that was captured with `state` can run.
+  void (*release)(void* state) = nullptr;
+};
+
 struct Kernels {
   KernelTable portable;
   KernelTable tuned;  // Tried first, unless REPRISE_KERNELS=portable.
+  CaptureSetUp capture;
 };
 
 }  // namespace reprise::backend

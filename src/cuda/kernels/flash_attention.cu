@@ -60,8 +60,9 @@ __device__ __forceinline__ void StageQueries(const backend::AttentionParams& par
       const auto* angles = static_cast<const float*>(
           __builtin_assume_aligned(params.rope + int64_t{position} * kHeadSize + at, 16));
 #pragma unroll
-      for (int i = 0; i < kSliceSize; ++i)
+      for (int i = 0; i < kSliceSize; ++i) {
         RotatePair(low[v][i], high[v][i], angles[i], angles[kHalf + i]);
+      }
     }
 #pragma unroll
     for (int i = 0; i < kSliceSize; i += 2) {

@@ -52,8 +52,9 @@ struct PageWalker {
     // The table is read whatever `end` is, so that the two loads are in flight together.
     int64_t offsets[kPositionsPerTeam];
 #pragma unroll
-    for (int i = 0; i < kPositionsPerTeam; ++i)
+    for (int i = 0; i < kPositionsPerTeam; ++i) {
       offsets[i] = OffsetOf(min(first + i * step, params.position_limit - 1));
+    }
     cached.present = 0;
 #pragma unroll
     for (int i = 0; i < kPositionsPerTeam; ++i) {
@@ -117,8 +118,9 @@ __device__ __forceinline__ void FinishHead(PartialSoftmax<kSliceSize> softmax, i
   if constexpr (kLanes < kGroupLanes) {
     float peak = softmax.peak;
 #pragma unroll
-    for (int mask = kLanes; mask < kGroupLanes; mask *= 2)
+    for (int mask = kLanes; mask < kGroupLanes; mask *= 2) {
       peak = fmaxf(peak, ShuffleXor(peak, mask));
+    }
     softmax.RaisePeak(peak);
 #pragma unroll
     for (int mask = kLanes; mask < kGroupLanes; mask *= 2) {
@@ -127,8 +129,9 @@ __device__ __forceinline__ void FinishHead(PartialSoftmax<kSliceSize> softmax, i
       for (float& sum : softmax.sums) sum += ShuffleXor(sum, mask);
     }
   }
-  if (thread % kGroupLanes < kLanes)
+  if (thread % kGroupLanes < kLanes) {
     groups.Put(thread / kGroupLanes, thread % kLanes * kSliceSize, softmax);
+  }
   __syncthreads();
 
   const auto write = [&](const auto& parts, int count) {
@@ -141,8 +144,9 @@ __device__ __forceinline__ void FinishHead(PartialSoftmax<kSliceSize> softmax, i
     if (cluster > 1) {
       __shared__ SoftmaxParts<Schedule::kMaxCluster, kPaddedSize> blocks;
       auto* const gathered = Schedule::InFirstBlock(&blocks);
-      for (int i = thread; i < head_size; i += threads)
+      for (int i = thread; i < head_size; i += threads) {
         gathered->Put(rank, i, groups.Merge(threads / kGroupLanes, i));
+      }
       Schedule::SynchronizeCluster();
       if (rank == 0) write(blocks, cluster);
       return;

@@ -96,8 +96,9 @@ class HeadPrologue {
       staged.value[pair_] = v.low;
       staged.value[half_ + pair_] = v.high;
     } else if (pair_ < kPaddedSize / 2) {
-      for (int i = 2 * pair_; i < 2 * pair_ + 2; ++i)
+      for (int i = 2 * pair_; i < 2 * pair_ + 2; ++i) {
         staged.query[i] = staged.key[i] = staged.value[i] = 0;
+      }
       staged.query_squares[pair_] = staged.key_squares[pair_] = 0;
     }
   }
@@ -181,8 +182,9 @@ struct SoftmaxParts {
 #pragma unroll 4
     for (int part = 0; part < parts; ++part) merged.peak = fmaxf(merged.peak, peaks[part]);
 #pragma unroll 4
-    for (int part = 0; part < parts; ++part)
+    for (int part = 0; part < parts; ++part) {
       merged.Add(peaks[part], {sums[part][element]}, totals[part]);
+    }
     return merged;
   }
 

@@ -10,6 +10,8 @@
 
 namespace reprise::gpu {
 
+inline constexpr int64_t kMaxGridSide = 65535;
+
 template <class T>
 REPRISE_HOST_DEVICE constexpr T DivideUp(T value, T divisor) {
   return (value + divisor - 1) / divisor;

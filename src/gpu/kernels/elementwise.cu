@@ -15,7 +15,9 @@ __global__ __launch_bounds__(kElementThreads) void ForEachElement(const Operatio
                                                                   int64_t rows, int64_t columns) {
   const int64_t step = int64_t{gridDim.x} * kElementThreads;
   for (int64_t row = blockIdx.y; row < rows; row += gridDim.y) {
+#ifdef __NVCC__  // clang cannot count these iterations, and warns.
 #pragma unroll 4
+#endif
     for (int64_t column = int64_t{blockIdx.x} * kElementThreads + threadIdx.x; column < columns;
          column += step) {
       operation(row, column);
@@ -26,7 +28,6 @@ __global__ __launch_bounds__(kElementThreads) void ForEachElement(const Operatio
 template <class Operation>
 backend::Result LaunchForEach(const Operation& operation, int64_t rows, int64_t columns,
                               const backend::KernelContext& context) {
-  constexpr int64_t kMaxGridSide = 65535;
   const dim3 blocks(
       static_cast<unsigned>(std::min(DivideUp<int64_t>(columns, kElementThreads), kMaxGridSide)),
       static_cast<unsigned>(std::min(rows, kMaxGridSide)));
@@ -61,11 +62,14 @@ struct FinishElement : backend::EpilogueParams {
 
 }  // namespace
 
+backend::Result LaunchConvert(const backend::ConvertParams& params,
+                              const backend::KernelContext& context) {
+  return LaunchForEach(ConvertElement{params}, params.rows, params.columns, context);
+}
+
 void AddElementwise(backend::KernelTable& table) {
   using backend::KernelContext;
-  table.convert = {[](const backend::ConvertParams& params, const KernelContext& context) {
-    return LaunchForEach(ConvertElement{params}, params.rows, params.columns, context);
-  }};
+  table.convert = {&LaunchConvert};
   table.fill_normal = {[](const backend::FillNormalParams& params, const KernelContext& context) {
     return LaunchForEach(FillElement{params}, 1, params.count, context);
   }};

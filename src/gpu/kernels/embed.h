@@ -29,8 +29,9 @@ __global__ __launch_bounds__(kEmbedThreads) void EmbedRows(const backend::EmbedP
     value = NotANumber();
   } else {
     value = LoadAs(params.dtype, params.table, token * params.width + column);
-    if (learned)
+    if (learned) {
       value += LoadAs(params.dtype, params.position_table, position * params.width + column);
+    }
   }
   StoreAs(params.dtype, params.out.data, row * params.out.stride + column, value);
 }

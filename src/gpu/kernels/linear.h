@@ -20,8 +20,9 @@ struct alignas(16) GroupPartials {
   __device__ __forceinline__ float Total() const {
     float total = 0;
 #pragma unroll
-    for (int i = 0; i < kMaxBlockGroups; i += 4)
+    for (int i = 0; i < kMaxBlockGroups; i += 4) {
       total += (sums[i] + sums[i + 1]) + (sums[i + 2] + sums[i + 3]);
+    }
     return total;
   }
 
@@ -78,8 +79,9 @@ __global__ __launch_bounds__(kMaxBlockThreads) void MatrixVector(
   Epilogue<T> epilogue;
   if (stores) epilogue.LoadBias(params.epilogue, column, width);
   if (thread <= kRows) {
-    for (int group = threads / kGroupLanes; group < kMaxBlockGroups; ++group)
+    for (int group = threads / kGroupLanes; group < kMaxBlockGroups; ++group) {
       partials[thread].sums[group] = 0;
+    }
   }
   const auto* x =
       reinterpret_cast<const uint4*>(static_cast<const T*>(matmul.x.data) + row * matmul.x.stride);
@@ -121,8 +123,9 @@ __global__ __launch_bounds__(kMaxBlockThreads) void MatrixVector(
   const float group_sum = GroupSums(sums, lane);
   if constexpr (kNorm) squares = LaneReduce(squares);
   const int group = thread / kGroupLanes;
-  if (lane % (kGroupLanes / kRows) == 0)
+  if (lane % (kGroupLanes / kRows) == 0) {
     partials[lane / (kGroupLanes / kRows)].sums[group] = group_sum;
+  }
   if (kNorm && lane == 0) partials[kRows].sums[group] = squares;
   __syncthreads();
   if (!stores) return;
@@ -180,12 +183,14 @@ backend::Result LaunchMatrixVector(const backend::LinearParams& params,
       // repeat in every block. But a short matrix needs enough blocks to fill the device.
       const int64_t share = params.matmul.outputs / context.properties->multiprocessors;
       if (share < 12) return LaunchTile<Schedule, T, 1, 4>(params, context);
-      if (share < 20 || params.norm.kind == ops::NormKind::kNone)
+      if (share < 20 || params.norm.kind == ops::NormKind::kNone) {
         return LaunchTile<Schedule, T, 1, kTile / 2>(params, context);
+      }
       return LaunchTile<Schedule, T, 1, kTile>(params, context);
     }
-    if (vectors <= 2 * kMaxBlockThreads)
+    if (vectors <= 2 * kMaxBlockThreads) {
       return LaunchTile<Schedule, T, 2, kTile / 2>(params, context);
+    }
     if (vectors <= 4 * kMaxBlockThreads) return LaunchTile<Schedule, T, 4, 2>(params, context);
     return LaunchTile<Schedule, T, kMaxRowLoads, 2>(params, context);
   });

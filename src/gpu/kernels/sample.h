@@ -195,6 +195,7 @@ __device__ inline int DrawFiltered(const RowSampler& sampler, int vocabulary,
     // Probabilities in fixed point, with the whole row at 2^31.
     const float unit = 0x1p31F / tempered_total;
     const auto mass = [&](float logit) {
+      // NOLINTNEXTLINE(bugprone-incorrect-roundings): the value is never negative.
       return static_cast<unsigned>(unit * __expf(sampler.Tempered(logit - peak)) + 0.5F);
     };
     unsigned total = 1U << 31;

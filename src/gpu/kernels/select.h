@@ -39,8 +39,9 @@ __device__ float FindCutoff(float low, float high, unsigned target, const ForEac
     __syncthreads();
     for_each(FromSortKey(low_key), [&](float value, int /*index*/) {
       const unsigned key = SortKey(value);
-      if (key >= low_key && key <= high_key)
+      if (key >= low_key && key <= high_key) {
         atomicAdd(&bins[(high_key - key) >> shift], weigh(value));
+      }
     });
     __syncthreads();
     const unsigned own = bins[threadIdx.x];

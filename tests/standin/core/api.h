@@ -3,8 +3,10 @@
 #ifndef REPRISE_TESTS_STANDIN_CORE_API_H_
 #define REPRISE_TESTS_STANDIN_CORE_API_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "core/error.h"
 #include "standin/device.h"
@@ -70,6 +72,7 @@ struct CaptureInfo {
 Error BeginCapture(Handle stream, CaptureMode mode);
 Error EndCapture(Handle stream, Handle* graph);
 Error GetCaptureInfo(Handle stream, CaptureInfo* info);
+bool IsCapturing(Handle stream);
 // Sets the calling thread's mode, and returns the old one.
 CaptureMode ExchangeCaptureMode(CaptureMode mode);
 
@@ -101,6 +104,8 @@ struct GemmArgs {
   int lda, ldb, ldc;
   void* workspace;  // Overwritten, as a real library may.
   size_t workspace_bytes;
+  // Stands for scratch inside the handle, if it has some. Two GEMMs that hold it at once fault.
+  std::shared_ptr<std::atomic<bool>> scratch_in_use;
 };
 // Sizes must be valid. A matrix outside its allocation is a device fault when the work runs.
 Error Gemm(Handle stream, const GemmArgs& args);

@@ -22,6 +22,7 @@ enum class Error {
   kPeerAlreadyEnabled = 704,
   kLaunchFailure = 719,
   kNotPermitted = 800,
+  kNotSupported = 801,
   kCaptureUnsupported = 900,
   kCaptureInvalidated = 901,
   kCaptureMerge = 902,

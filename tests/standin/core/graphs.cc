@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "core/api.h"
+#include "core/profile.h"
 #include "core/state.h"
 
 namespace reprise::standin {
@@ -37,6 +38,7 @@ Error BeginCapture(Handle stream, CaptureMode mode) {
   Call call;
   std::shared_ptr<Stream> origin;
   STANDIN_TRY(call.Find(stream, &origin));
+  if (!GetProfile().has_graphs) return Error::kNotSupported;
   if (mode < CaptureMode::kGlobal || mode > CaptureMode::kRelaxed) return Error::kInvalidValue;
   if (origin->kind == Stream::Kind::kLegacy) return Error::kCaptureUnsupported;
   if (origin->captured.capture != nullptr) return Error::kIllegalState;
@@ -70,6 +72,7 @@ Error GetCaptureInfo(Handle stream, CaptureInfo* info) {
   std::shared_ptr<Stream> target;
   STANDIN_TRY(call.Find(stream, &target));
   if (info == nullptr) return Error::kInvalidValue;
+  if (!GetProfile().has_graphs) return Error::kNotSupported;
   if (!call.CapturesBarring(*target).empty()) return Error::kCaptureImplicit;
   *info = {};
   if (const Capture* capture = target->captured.capture.get()) {
@@ -77,6 +80,11 @@ Error GetCaptureInfo(Handle stream, CaptureInfo* info) {
              capture->id};
   }
   return Error::kNone;
+}
+
+bool IsCapturing(Handle stream) {
+  CaptureInfo info;
+  return GetCaptureInfo(stream, &info) == Error::kNone && info.status != CaptureStatus::kNone;
 }
 
 CaptureMode ExchangeCaptureMode(CaptureMode mode) {

@@ -42,6 +42,21 @@ Profile ReadProfile() {
   Override(
       "REPRISE_STANDIN_MEMORY", "a size up to 1024G, such as 1048576, 512M or 8G",
       [](size_t n) { return n > 0 && n <= size_t{1} << 40; }, &profile.memory_bytes);
+  Override(
+      "REPRISE_STANDIN_WIDEST_REPLAY", "a count of outputs, or 0 to spoil every replayed GEMM",
+      [](size_t n) { return n <= 0x7fffffff; }, &profile.widest_replay);
+  bool is_s80 = false;
+  Override(
+      "REPRISE_STANDIN_S80", "0 or 1", [](size_t n) { return n <= 1; }, &is_s80);
+  if (is_s80) {
+    profile.architecture = 21;
+    profile.shared_bytes = 28 << 10;
+    profile.has_graphs = profile.has_bf16 = profile.maps_host_memory = false;
+  }
+  if (const char* only = std::getenv("REPRISE_STANDIN_ONLY");
+      only != nullptr && std::string_view(only) != profile.backend) {
+    profile.devices = 0;
+  }
   return profile;
 }
 

@@ -10,7 +10,14 @@ namespace reprise::standin {
 
 struct Profile {
   const char* name = "";
+  const char* backend = "";
+  int architecture = 80;
   int lanes = 32;
+  bool has_graphs = true;
+  bool has_bf16 = true;
+  bool maps_host_memory = true;
+  // A captured GEMM goes wrong if the leading dimension of its output is larger.
+  int widest_replay = 0x7fffffff;
   int devices = 2;
   size_t memory_bytes = size_t{8} << 30;  // Of each device.
   int multiprocessors = 4;
@@ -25,7 +32,7 @@ struct Profile {
 // Defined by the vendor's face.
 Profile VendorProfile();
 
-// The vendor's profile with REPRISE_STANDIN_{LANES,DEVICES,MEMORY} applied. A bad setting ends the
+// The vendor's profile with the REPRISE_STANDIN_ settings applied. A bad setting ends the
 // process with status 2, so that no test passes on hardware other than it asked for.
 const Profile& GetProfile();
 

@@ -6,7 +6,13 @@
 
 namespace standin = reprise::standin;
 
-standin::Profile standin::VendorProfile() { return {"Reprise stand-in for CUDA"}; }
+standin::Profile standin::VendorProfile() {
+  Profile profile = {"Reprise stand-in for " STANDIN_TITLE, STANDIN_BACKEND, STANDIN_ARCHITECTURE,
+                     STANDIN_LANES};
+  profile.shared_bytes = STANDIN_SHARED_KIB << 10;
+  profile.widest_replay = STANDIN_WIDEST_REPLAY;
+  return profile;
+}
 
 const int warpSize = standin::GetProfile().lanes;
 
@@ -46,9 +52,11 @@ cudaDeviceProp PropertiesOf(int device) {
   prop.maxThreadsPerMultiProcessor = 2 * profile.max_threads;
   StoreIndex(profile.max_block, prop.maxThreadsDim);
   StoreIndex(profile.max_grid, prop.maxGridSize);
-  prop.major = 8;
+  prop.major = profile.architecture / 10;
+  prop.minor = profile.architecture % 10;
   prop.multiProcessorCount = profile.multiprocessors;
-  prop.canMapHostMemory = prop.unifiedAddressing = prop.streamPrioritiesSupported = 1;
+  prop.canMapHostMemory = profile.maps_host_memory ? 1 : 0;
+  prop.unifiedAddressing = prop.streamPrioritiesSupported = 1;
   prop.pciDomainID = kPciDomain;
   prop.pciBusID = device;
   prop.l2CacheSize = profile.l2_bytes;

@@ -1,3 +1,5 @@
+#include <functional>
+#include <memory>
 #include <utility>
 
 #include "cuda/face.h"
@@ -44,9 +46,23 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   return Finish(standin::WaitEvent(ToHandle(stream), ToHandle(event)));
 }
 
+cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t callback,
+                                  void* userData, unsigned flags) {
+  if (callback == nullptr || flags != 0) return Finish(cudaErrorInvalidValue);
+  if (standin::IsCapturing(ToHandle(stream))) return Finish(cudaErrorStreamCaptureUnsupported);
+  using Call = std::function<void()>;
+  auto* const call = new Call([=] { callback(stream, cudaSuccess, userData); });
+  const auto run = [](void* queued) { (*std::unique_ptr<Call>(static_cast<Call*>(queued)))(); };
+  const cudaError_t error = Finish(standin::LaunchHostFunction(ToHandle(stream), run, call));
+  if (error != cudaSuccess) delete call;
+  return error;
+}
+
+#ifdef STANDIN_HOST_FUNC
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t fn, void* userData) {
   return Finish(standin::LaunchHostFunction(ToHandle(stream), fn, userData));
 }
+#endif
 
 cudaError_t standin::LaunchCudaKernel(Kernel kernel, dim3 grid, dim3 block, size_t shared_bytes,
                                       cudaStream_t stream) {

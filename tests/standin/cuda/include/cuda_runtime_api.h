@@ -1,11 +1,11 @@
-// The part of the CUDA 13 runtime API that the stand-in has.
+// The part of the CUDA runtime API that the stand-in has.
 #ifndef REPRISE_TESTS_STANDIN_CUDA_INCLUDE_CUDA_RUNTIME_API_H_
 #define REPRISE_TESTS_STANDIN_CUDA_INCLUDE_CUDA_RUNTIME_API_H_
 
 #include "driver_types.h"
 #include "vector_types.h"
 
-#define CUDART_VERSION 13000
+#define CUDART_VERSION STANDIN_VERSION
 #define CUDART_CB
 
 extern "C" {
@@ -53,7 +53,11 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaStreamQuery(cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags = 0);
+cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t callback,
+                                  void* userData, unsigned flags);
+#ifdef STANDIN_HOST_FUNC
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t fn, void* userData);
+#endif
 
 cudaError_t cudaEventCreate(cudaEvent_t* event);
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);
@@ -66,7 +70,23 @@ cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end);
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode);
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* pGraph);
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* pCaptureStatus);
+#ifdef STANDIN_EXCHANGE_MODE
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode);
+#endif
+
 // Asking for more than the status and id gives cudaErrorNotSupported.
+#if defined(STANDIN_CAPTURE_INFO_OF_3)
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
+                                     cudaStreamCaptureStatus* captureStatus_out,
+                                     unsigned long long* id_out);
+#elif defined(STANDIN_CAPTURE_INFO_OF_6)
+// The name of the call is the value.
+cudaError_t STANDIN_CAPTURE_INFO_OF_6(cudaStream_t stream,
+                                      cudaStreamCaptureStatus* captureStatus_out,
+                                      unsigned long long* id_out, cudaGraph_t* graph_out,
+                                      const cudaGraphNode_t** dependencies_out,
+                                      size_t* numDependencies_out);
+#elif defined(STANDIN_CAPTURE_INFO_OF_7)
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
                                      cudaStreamCaptureStatus* captureStatus_out,
                                      unsigned long long* id_out = nullptr,
@@ -74,17 +94,30 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
                                      const cudaGraphNode_t** dependencies_out = nullptr,
                                      const cudaGraphEdgeData** edgeData_out = nullptr,
                                      size_t* numDependencies_out = nullptr);
-cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode);
+#endif
 
 // Only counts: asking for the nodes gives cudaErrorNotSupported.
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* numNodes);
 cudaError_t cudaGraphDestroy(cudaGraph_t graph);
+#ifdef STANDIN_INSTANTIATE_WITH_LOG
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* pGraphExec, cudaGraph_t graph,
+                                 cudaGraphNode_t* pErrorNode, char* pLogBuffer, size_t bufferSize);
+#else
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* pGraphExec, cudaGraph_t graph,
                                  unsigned long long flags = 0);
+#endif
+#ifdef STANDIN_INSTANTIATE_WITH_FLAGS
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* pGraphExec, cudaGraph_t graph,
                                           unsigned long long flags = 0);
+#endif
+#if defined(STANDIN_UPDATE_WITH_INFO)
 cudaError_t cudaGraphExecUpdate(cudaGraphExec_t hGraphExec, cudaGraph_t hGraph,
                                 cudaGraphExecUpdateResultInfo* resultInfo);
+#elif defined(STANDIN_UPDATE_WITH_NODE)
+cudaError_t cudaGraphExecUpdate(cudaGraphExec_t hGraphExec, cudaGraph_t hGraph,
+                                cudaGraphNode_t* hErrorNode_out,
+                                cudaGraphExecUpdateResult* updateResult_out);
+#endif
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream);
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec);
 

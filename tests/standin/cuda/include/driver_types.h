@@ -1,8 +1,10 @@
-// The stand-in's CUDA 13 runtime types.
+// The stand-in's CUDA runtime types.
 #ifndef REPRISE_TESTS_STANDIN_CUDA_INCLUDE_DRIVER_TYPES_H_
 #define REPRISE_TESTS_STANDIN_CUDA_INCLUDE_DRIVER_TYPES_H_
 
 #include <cstddef>
+
+#include "standin_level.h"
 
 #define STANDIN_CUDA_ERRORS(X)                                                      \
   X(cudaSuccess, 0, "no error")                                                     \
@@ -70,7 +72,10 @@ using cudaEvent_t = struct CUevent_st*;
 using cudaGraph_t = struct CUgraph_st*;
 using cudaGraphNode_t = struct CUgraphNode_st*;
 using cudaGraphExec_t = struct CUgraphExec_st*;
+#ifdef STANDIN_CAPTURE_INFO_OF_7
 using cudaGraphEdgeData = struct cudaGraphEdgeData_st;
+#endif
+using cudaStreamCallback_t = void (*)(cudaStream_t stream, cudaError_t status, void* userData);
 using cudaHostFn_t = void (*)(void* userData);
 
 #define cudaHostAllocDefault 0x00
@@ -132,11 +137,13 @@ enum cudaGraphExecUpdateResult {
   cudaGraphExecUpdateErrorAttributesChanged = 8,
 };
 
+#ifdef STANDIN_UPDATE_WITH_INFO
 struct cudaGraphExecUpdateResultInfo {
   cudaGraphExecUpdateResult result;
   cudaGraphNode_t errorNode;
   cudaGraphNode_t errorFromNode;
 };
+#endif
 
 enum cudaDeviceAttr {
   cudaDevAttrMaxThreadsPerBlock = 1,

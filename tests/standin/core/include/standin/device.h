@@ -50,9 +50,9 @@ uint64_t MeetLanes(WarpOp op, unsigned mask, uint64_t value, int operand, int wi
 
 template <class To, class From>
 To BitCast(const From& from) {
-  static_assert(sizeof(To) == sizeof(From));
+  static_assert(sizeof(To) == sizeof(From));  // NOLINT(bugprone-sizeof-expression)
   To to;
-  std::memcpy(static_cast<void*>(&to), &from, sizeof(to));
+  std::memcpy(static_cast<void*>(&to), &from, sizeof(to));  // NOLINT(bugprone-sizeof-expression)
   return to;
 }
 

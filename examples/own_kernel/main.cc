@@ -3,7 +3,8 @@
 #include <array>
 #include <iostream>
 
-#include "reprise/kernel.h"
+#include "add_one.h"
+#include "reprise/find_kernel.h"
 #include "reprise/ops.h"
 #include "reprise/runtime.h"
 
@@ -15,26 +16,10 @@ namespace ops = reprise::ops;
 
 constexpr int kWidth = 4;
 
-__global__ void AddOne(float* values, int count) {
-  const int i = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
-  if (i < count) values[i] += 1;
-}
-
-// Naming the buffer is what lets the pool and graphs keep track of it.
-absl::Status EnqueueAddOne(reprise::StreamView stream, const reprise::TensorView& x) {
-  return reprise::Enqueue(stream, "AddOne", {x.memory()}, [&](void* native_stream) {
-    return reprise::ToStatus(
-        stream.device(),
-        reprise::gpu::Launch(AddOne, 1, 32, native_stream, static_cast<float*>(x.data()), kWidth));
-  });
-}
-
 absl::Status Run(const char* device_name) {
   REPRISE_ASSIGN_OR_RETURN(const auto device, reprise::Device::Open(device_name));
-  if (device.backend() != "cuda") {
-    return reprise::Error(reprise::Code::kWrongDevice,
-                          "AddOne is a CUDA kernel; choose a cuda device");
-  }
+  // The build of add_one.cu for this device's vendor.
+  REPRISE_ASSIGN_OR_RETURN(const auto add_one, REPRISE_FIND_KERNEL(device, LaunchAddOne));
   REPRISE_ASSIGN_OR_RETURN(const auto stream, reprise::Stream::Create(device));
 
   const std::array<float, kWidth> row = {1, 2, 3, 4};
@@ -45,7 +30,10 @@ absl::Status Run(const char* device_name) {
   REPRISE_RETURN_IF_ERROR(reprise::Fill(stream, x.memory(), 0));
 
   const auto step = [&] {
-    REPRISE_RETURN_IF_ERROR(EnqueueAddOne(stream, x));
+    // Naming the buffer is what lets the pool and graphs keep track of it.
+    REPRISE_RETURN_IF_ERROR(reprise::Enqueue(stream, "AddOne", {x.memory()}, [&](void* native) {
+      return reprise::ToStatus(device, add_one(native, static_cast<float*>(x.memory().data()), kWidth));
+    }));
     return ops::Linear(stream, y, x, weight);
   };
   REPRISE_ASSIGN_OR_RETURN(const auto graph, reprise::Graph::Capture(stream, step));
@@ -68,7 +56,7 @@ absl::Status Run(const char* device_name) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const absl::Status status = Run(argc > 1 ? argv[1] : "cuda");
+  const absl::Status status = Run(argc > 1 ? argv[1] : "auto");
   if (!status.ok()) std::cerr << status.message() << "\n";
   return status.ok() ? 0 : 1;
 }

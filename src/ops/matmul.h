@@ -1,0 +1,14 @@
+// The plain matrix product behind Linear.
+#ifndef REPRISE_OPS_MATMUL_H_
+#define REPRISE_OPS_MATMUL_H_
+
+#include "ops/launcher.h"
+
+namespace reprise::ops {
+
+// One launch, or one for each chunk of outputs on a device whose trial of graphs asked for that.
+absl::Status LaunchMatmul(const Launcher& launcher, const backend::MatmulParams& params);
+
+}  // namespace reprise::ops
+
+#endif  // REPRISE_OPS_MATMUL_H_
