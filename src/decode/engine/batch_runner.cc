@@ -64,9 +64,14 @@ absl::Status BatchRunner::AllocateState() {
       logits_, Tensor::Allocate(stream_, DType::kF32, {rows, decoder_->config().vocabulary}));
   REPRISE_ASSIGN_OR_RETURN(settings_,
                            Buffer::Allocate(stream_, rows * sizeof(ops::SamplingSettings)));
-  REPRISE_ASSIGN_OR_RETURN(
-      ring_,
-      Buffer::AllocatePinned(stream_.device(), rows * kRingSlots * sizeof(ops::SampledToken)));
+  const size_t ring_bytes = rows * kRingSlots * sizeof(ops::SampledToken);
+  if (stream_.device().Supports(Feature::kMappedPinnedMemory)) {
+    REPRISE_ASSIGN_OR_RETURN(ring_, Buffer::AllocatePinned(stream_.device(), ring_bytes));
+  } else {
+    REPRISE_ASSIGN_OR_RETURN(ring_, Buffer::Allocate(stream_, ring_bytes));
+    REPRISE_ASSIGN_OR_RETURN(ring_copies_,
+                             Buffer::AllocatePinned(stream_.device(), kRingSlots * ring_bytes));
+  }
   for (int64_t slot = 0; slot < kRingSlots; ++slot) {
     REPRISE_ASSIGN_OR_RETURN(Event event, Event::Create(stream_.device()));
     step_done_.push_back(std::move(event));
@@ -153,7 +158,15 @@ absl::Status BatchRunner::SampleRows() const {
                 ring_.Slice(0, bucket_ * kRingSlots * sizeof(ops::SampledToken))});
 }
 
+BufferView BatchRunner::RingOnHost(int64_t step) const {
+  if (ring_copies_.size() == 0) return ring_;
+  return ring_copies_.Slice(step % kRingSlots * ring_.size(), ring_.size());
+}
+
 absl::Status BatchRunner::EndStep() {
+  if (ring_copies_.size() != 0) {
+    REPRISE_RETURN_IF_ERROR(Copy(stream_, RingOnHost(queued_steps_), ring_));
+  }
   return step_done_[queued_steps_++ % kRingSlots].Record(stream_);
 }
 
@@ -166,7 +179,7 @@ absl::Status BatchRunner::WaitForStep(int64_t step) const {
 }
 
 ops::SampledToken BatchRunner::Result(int64_t row, int64_t step) const {
-  const auto* ring = static_cast<const ops::SampledToken*>(ring_.data());
+  const auto* ring = static_cast<const ops::SampledToken*>(RingOnHost(step).data());
   return ring[row * kRingSlots + (first_positions_[row] + step) % kRingSlots];
 }
 

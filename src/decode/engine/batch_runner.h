@@ -64,6 +64,7 @@ class BatchRunner {
   absl::Status Step() const;
   absl::Status SampleRows() const;
   absl::Status EndStep();
+  BufferView RingOnHost(int64_t step) const;
   TensorView BucketRows(const Tensor& tensor) const { return tensor.view().Slice(0, 0, bucket_); }
 
   std::shared_ptr<const Decoder> decoder_;
@@ -79,7 +80,10 @@ class BatchRunner {
   Tensor page_table_;
   Tensor logits_;
   Buffer settings_;
-  Buffer ring_;  // Pinned SampledToken [max_batch, kRingSlots], which Sample writes.
+  // SampledToken [max_batch, kRingSlots], which Sample writes. It is pinned if kernels can reach
+  // pinned memory. Otherwise each step ends by copying it to one of kRingSlots pinned copies.
+  Buffer ring_;
+  Buffer ring_copies_;
 
   std::vector<Event> step_done_;  // By step % kRingSlots.
   GraphCache graphs_;

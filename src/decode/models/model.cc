@@ -45,9 +45,6 @@ absl::StatusOr<std::shared_ptr<const Decoder>> BuildDecoder(
     Device device, const ModelConfig& config, const ModelOptions& options,
     const std::vector<WeightSpec>& specs, DecoderWeights& weights, FillWeight fill) {
   REPRISE_ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(config, specs, options));
-  if (plan.dtype == DType::kBf16 && !device.Supports(Feature::kBf16)) {
-    return Error(Code::kUnsupported, device.name(), " has no bf16; use dtype f16 or f32");
-  }
   REPRISE_RETURN_IF_ERROR(device.pool().Trim());
   REPRISE_RETURN_IF_ERROR(CheckPlanFits(device, plan));
   REPRISE_ASSIGN_OR_RETURN(const Stream stream, Stream::Create(device));
