@@ -12,7 +12,7 @@ target_include_directories(reprise_faulty_driver PRIVATE "${PROJECT_SOURCE_DIR}/
 target_link_libraries(reprise_faulty_driver PRIVATE reprise::runtime)
 
 # A plug-in that needs a library which the loader will not find.
-file(GENERATE OUTPUT empty.c CONTENT "")
+reprise_write_file("${CMAKE_CURRENT_BINARY_DIR}/empty.c" "\n")
 add_library(reprise_absent_sdk SHARED "${CMAKE_CURRENT_BINARY_DIR}/empty.c")
 add_library(reprise_sdkless_driver MODULE "${CMAKE_CURRENT_BINARY_DIR}/empty.c")
 target_link_libraries(reprise_sdkless_driver PRIVATE -Wl,--no-as-needed reprise_absent_sdk)

@@ -2,6 +2,7 @@
 
 # Writes a file only if its text changes, so that configuring again rebuilds nothing.
 function(reprise_write_file path text)
+  set(old "")
   if(EXISTS "${path}")
     file(READ "${path}" old)
   endif()
