@@ -32,7 +32,12 @@ endif()
 enable_language(CUDA)
 set(REPRISE_HAVE_CUDA ON)
 message(STATUS "Reprise: the cuda plug-in uses CUDA ${CUDAToolkit_VERSION}")
-# reprise_add_kernels takes the same toolkit.
+# reprise_add_kernels takes the same toolkit, host compiler and flags.
+set(flags "${CMAKE_CUDA_FLAGS}")
+if(CMAKE_CUDA_HOST_COMPILER)
+  string(APPEND flags " '-ccbin=${CMAKE_CUDA_HOST_COMPILER}'")
+endif()
+set(REPRISE_CUDA_FLAGS "${flags}" CACHE STRING "More flags for the cuda compiler")
 get_filename_component(root "${CUDAToolkit_BIN_DIR}" DIRECTORY)
 _reprise_use_sdk(cuda "${root}" "${CUDA_cudart_LIBRARY}" "${CUDA_cublas_LIBRARY}")
 

@@ -130,7 +130,7 @@ endfunction()
 #   _reprise_add_module(<target> <sdk> SOURCES <file>... [FLAGS <flag>...])
 function(_reprise_add_module target name)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "SOURCES;FLAGS")
-  _reprise_get(${name} DEVICE_COMMAND)
+  _reprise_get(${name} DEVICE_COMMAND RUNTIME_FILE)
   _reprise_get(package INCLUDE_DIR)
   add_library(${target} MODULE)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir")
@@ -167,6 +167,8 @@ function(_reprise_add_module target name)
   # An RPATH, unlike a RUNPATH, also serves the SDK's own dependencies, and comes before a
   # LD_LIBRARY_PATH that may hold another vendor's libcudart or libcublas.
   target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
+  get_filename_component(libraries "${RUNTIME_FILE}" DIRECTORY)
   set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX CXX_VISIBILITY_PRESET hidden
-                        VISIBILITY_INLINES_HIDDEN ON INSTALL_RPATH_USE_LINK_PATH ON)
+                        VISIBILITY_INLINES_HIDDEN ON INSTALL_RPATH "${libraries}"
+                        INSTALL_RPATH_USE_LINK_PATH ON)
 endfunction()
