@@ -109,6 +109,21 @@ TEST_F(AttentionTest, LongContexts) {
   }
 }
 
+// Around the lengths where a GPU kernel takes on a second block, and past where it has no more.
+TEST_F(AttentionTest, ContextsThatAreSplitOverBlocks) {
+  for (const int64_t head_size : {64, 128}) {
+    const int tile = 12288 / static_cast<int>(head_size);
+    for (const auto& [heads, start] : {std::pair(7, tile - 1), std::pair(2, 17 * tile + 3)}) {
+      AttentionSetup setup = Heads(heads == 7 ? DType::kF16 : DType::kBf16, heads, 1, head_size);
+      setup.table_width = start / setup.page_size + 2;
+      setup.settled = setup.replay = heads == 7;
+      AttentionRig rig(*this, setup);
+      rig.Preload(0, start);
+      rig.Check({Spans({start + 0.0}, 1), Spans({start + 1.0}, 1)});
+    }
+  }
+}
+
 TEST_F(AttentionTest, RowsInAnyOrderAndPaddingRowsOfNan) {
   for (const DType dtype : kFloatTypes) {
     AttentionSetup setup = Heads(dtype, 4, 2, 64);

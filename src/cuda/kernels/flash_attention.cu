@@ -293,14 +293,7 @@ __global__ __launch_bounds__(kFlashThreads, kHeadSize == 64 ? 4 : 3) void FlashA
 }
 
 bool AcceptsFlashAttention(const backend::AttentionParams& params, const DeviceProperties& device) {
-  constexpr int64_t kElement = 2;
-  return Overlapped::RunsOn(device) && params.dtype != DType::kF32 &&
-         params.rows_per_sequence >= 8 && params.scale > 0 &&
-         (params.head_size == 64 || params.head_size == 128) &&
-         IsVectorAligned(params.qkv.data, params.qkv.stride * kElement) &&
-         IsVectorAligned(params.out.data, params.out.stride * kElement) &&
-         IsVectorAligned(params.keys, params.page_stride * kElement) &&
-         IsVectorAligned(params.values);
+  return FitsTensorCores(params, device) && params.rows_per_sequence >= 8 && params.scale > 0;
 }
 
 backend::Result LaunchFlashAttention(const backend::AttentionParams& params,

@@ -22,13 +22,10 @@ struct Overlapped {
   template <class Args>
   static backend::Result Launch(void (*kernel)(Args), const LaunchShape& shape, void* stream,
                                 const Args& args) {
-    cudaLaunchAttribute attributes[2] = {};
-    cudaLaunchConfig_t config = {dim3(shape.blocks),
-                                 dim3(shape.threads),
-                                 0,
-                                 static_cast<NativeStream>(stream),
-                                 attributes,
-                                 0};
+    cudaLaunchAttribute attributes[3] = {};
+    cudaLaunchConfig_t config = {dim3(shape.blocks), dim3(shape.threads),
+                                 shape.shared_bytes, static_cast<NativeStream>(stream),
+                                 attributes,         0};
     if (shape.overlap) {
       cudaLaunchAttribute& attribute = attributes[config.numAttrs++];
       attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -39,6 +36,14 @@ struct Overlapped {
       attribute.id = cudaLaunchAttributeClusterDimension;
       attribute.val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
     }
+
+#if CUDART_VERSION >= 12080
+    // Kernels overlap best if they all split a multiprocessor's memory alike. This gives 64 KiB to
+    // shared memory; the rest is L1, which the weight loads in flight need.
+    cudaLaunchAttribute& carveout = attributes[config.numAttrs++];
+    carveout.id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+    carveout.val.sharedMemCarveout = 28;
+#endif
     return REPRISE_GPU_CALL(LaunchKernelEx, &config, kernel, args);
   }
 
@@ -78,6 +83,17 @@ struct Overlapped {
     return mapped;
   }
 };
+
+// A flag between blocks. What came before the store is visible after a load that sees it.
+__device__ __forceinline__ void StoreRelease(uint64_t* flag, uint64_t value) {
+  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory");
+}
+
+__device__ __forceinline__ uint64_t LoadAcquire(const uint64_t* flag) {
+  uint64_t value = 0;
+  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(flag) : "memory");
+  return value;
+}
 
 }  // namespace reprise::gpu
 

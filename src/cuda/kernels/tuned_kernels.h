@@ -2,11 +2,29 @@
 #ifndef REPRISE_CUDA_KERNELS_TUNED_KERNELS_H_
 #define REPRISE_CUDA_KERNELS_TUNED_KERNELS_H_
 
+#include "cuda/kernels/overlapped.h"
+#include "gpu/kernels/elements.h"
 #include "reprise/backend/kernels.h"
 
 namespace reprise::gpu {
 
+inline bool FitsTensorCores(const backend::AttentionParams& params,
+                            const DeviceProperties& device) {
+  constexpr int64_t kElement = 2;
+  return Overlapped::RunsOn(device) && params.dtype != DType::kF32 &&
+         (params.head_size == 64 || params.head_size == 128) &&
+         IsVectorAligned(params.qkv.data, params.qkv.stride * kElement) &&
+         IsVectorAligned(params.out.data, params.out.stride * kElement) &&
+         IsVectorAligned(params.keys, params.page_stride * kElement) &&
+         IsVectorAligned(params.values);
+}
+
 void AddFlashAttention(backend::KernelTable& table);
+
+bool AcceptsGroupedDecode(const backend::AttentionParams& params, const DeviceProperties& device);
+size_t GroupedDecodeScratch(const backend::AttentionParams& params, const DeviceProperties& device);
+backend::Result LaunchGroupedDecode(const backend::AttentionParams& params,
+                                    const backend::KernelContext& context);
 
 }  // namespace reprise::gpu
 
