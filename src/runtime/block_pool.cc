@@ -45,7 +45,8 @@ absl::StatusOr<Buffer> BlockPool::Allocate(StreamState* home, Reuse reuse, size_
     if (block != nullptr && block->size > size) MergeLatest(source);
     block = Find(source, size, /*patience=*/IsSmall(size) ? 1 : 4);
     if (block == nullptr) {
-      REPRISE_ASSIGN_OR_RETURN(block, FindOrGrow(lock, source, size));
+      REPRISE_ASSIGN_OR_RETURN(
+          block, FindOrGrow(lock, source, size, PreferredSegmentSize(size, large_segments_)));
     }
     block->free_in->list(block->small).Remove(block);
     if (block->size > size) Split(*block, size);
@@ -122,7 +123,8 @@ absl::Status BlockPool::Reserve(size_t bytes) {
   if (IsSmall(bytes)) return absl::OkStatus();
   Lock lock(mutex_);
   if (bytes > kMaxBlockSize) return OutOfMemory(bytes);
-  return FindOrGrow(lock, idle_, RoundUp(bytes, kBlockAlignment)).status();
+  return FindOrGrow(lock, idle_, RoundUp(bytes, kBlockAlignment), RoundUp(bytes, kSegmentAlignment))
+      .status();
 }
 
 void BlockPool::SetLimit(size_t bytes) {
@@ -151,11 +153,12 @@ Block* BlockPool::Find(Heap& heap, size_t size, size_t patience) {
   return own == nullptr || (idle != nullptr && idle->size < own->size) ? idle : own;
 }
 
-absl::StatusOr<Block*> BlockPool::FindOrGrow(Lock& lock, Heap& heap, size_t size) {
+absl::StatusOr<Block*> BlockPool::FindOrGrow(Lock& lock, Heap& heap, size_t size,
+                                             size_t segment_size) {
   Reclaim();
   if (Block* block = Find(heap, size, SIZE_MAX)) return block;
   if (size > limit_) return OutOfMemory(size);
-  absl::StatusOr<Block*> grown = Grow(size, PreferredSegmentSize(size, large_segments_));
+  absl::StatusOr<Block*> grown = Grow(size, segment_size);
   if (CodeOf(grown.status()) != Code::kOutOfMemory) return grown;
 
   // No amount of waiting makes room for more than the device has.

@@ -92,7 +92,7 @@ class BlockPool {
   void AddOtherUser(Block& block, StreamState& stream);
   Heap& NewHeap(StreamState& stream);
   Block* Find(Heap& heap, size_t size, size_t patience);
-  absl::StatusOr<Block*> FindOrGrow(Lock& lock, Heap& heap, size_t size);
+  absl::StatusOr<Block*> FindOrGrow(Lock& lock, Heap& heap, size_t size, size_t segment_size);
   absl::StatusOr<Block*> Grow(size_t size, size_t segment_size);
   absl::StatusOr<void*> AllocateSegment(size_t size);
   absl::Status FreeSegment(Lock& lock, const Block& segment);
