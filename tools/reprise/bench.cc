@@ -22,6 +22,7 @@ struct BenchFlags {
     model.AddNameTo(*source);
     model.AddTo(app);
     source->add_option("--shape", shape, "A published shape, with random weights")
+        ->type_name("NAME")
         ->check(CLI::IsMember(PublishedShapes()));
     source->require_option(1);
     AddNumber<int64_t>(app, "--batch", model.options.max_batch, "Sequences at once (default 1)", 1,

@@ -45,7 +45,8 @@ void ModelFlags::AddTo(CLI::App& app) {
       app, "--graphs", graphs, "auto replays where it can; on makes a failed capture an error",
       {{"auto", GraphMode::kAuto}, {"on", GraphMode::kOn}, {"off", GraphMode::kOff}});
   app.add_option("--weights", "How weights are held; both keep them as plain matrices")
-      ->check(CLI::IsMember({"auto", "plain"}));
+      ->type_name("auto|plain")
+      ->check(CLI::IsMember({"auto", "plain"}).description(""));
   AddNumber<int64_t>(
       app, "--max-context", options.max_context,
       "The most tokens in a sequence (default: what the run needs, up to the model's)", 1,

@@ -22,7 +22,7 @@ struct Request {
   std::optional<float> top_p;
   uint64_t seed = 0;  // A draw depends on this and its position, never on other requests.
 
-  std::optional<std::vector<int32_t>> end_tokens;
+  std::vector<int32_t> end_tokens;
   bool ignore_eos = false;        // Go on past end tokens.
   std::vector<std::string> stop;  // Ends the output where one of these appears in its text.
 };

@@ -48,13 +48,10 @@ absl::Status BatchRunner::AllocateState() {
   const MemoryPlan& plan = decoder_->plan();
   const int64_t rows = plan.max_batch;
   const auto integers = [&](Dims shape) { return Tensor::Allocate(stream_, DType::kI32, shape); };
-  // One range for the cache, the activations and operators' scratch, where the pool would otherwise
-  // round each up on its own.
-  REPRISE_RETURN_IF_ERROR(
-      stream_.device().pool().Reserve(PackedBytes(plan.kv_bytes) + plan.working_bytes));
+  REPRISE_RETURN_IF_ERROR(stream_.device().pool().Reserve(
+      GeneratorPackedBytes(stream_.device(), decoder_->config(), plan)));
   REPRISE_ASSIGN_OR_RETURN(kv_cache_, decoder_->AllocateKvCache(stream_));
-  REPRISE_ASSIGN_OR_RETURN(
-      activations_, decoder_->AllocateActivations(stream_, std::max(plan.prefill_chunk, rows)));
+  REPRISE_ASSIGN_OR_RETURN(activations_, decoder_->AllocateActivations(stream_, MostRows(plan)));
   REPRISE_ASSIGN_OR_RETURN(prompt_, integers({plan.max_context + 1}));
   REPRISE_ASSIGN_OR_RETURN(counting_, integers({plan.max_context}));
   REPRISE_ASSIGN_OR_RETURN(tokens_, integers({rows}));
@@ -187,14 +184,18 @@ absl::Status BatchRunner::Score(absl::Span<const int32_t> tokens, const std::vec
                                 float* logprobs) {
   const auto count = static_cast<int64_t>(tokens.size()) - 1;
   const int64_t chunk = decoder_->plan().scoring_chunk;
+  const int64_t vocabulary = decoder_->config().vocabulary;
+  // Kept for later windows. The reserve makes the pool take no more than this needs.
+  if (!scoring_logits_.view().present()) {
+    REPRISE_RETURN_IF_ERROR(stream_.device().pool().Reserve(chunk * vocabulary * sizeof(float)));
+    REPRISE_ASSIGN_OR_RETURN(scoring_logits_,
+                             Tensor::Allocate(stream_, DType::kF32, {chunk, vocabulary}));
+  }
   REPRISE_ASSIGN_OR_RETURN(const Tensor scores, Tensor::Allocate(stream_, DType::kF32, {count}));
-  REPRISE_ASSIGN_OR_RETURN(
-      const Tensor logits,
-      Tensor::Allocate(stream_, DType::kF32, {chunk, decoder_->config().vocabulary}));
   const auto score_chunk = [&](int64_t first, const TensorView& hidden) {
     for (int64_t done = 0; done < hidden.dim(0); done += chunk) {
       const int64_t rows = std::min(chunk, hidden.dim(0) - done);
-      const TensorView part = logits.view().Slice(0, 0, rows);
+      const TensorView part = scoring_logits_.view().Slice(0, 0, rows);
       REPRISE_RETURN_IF_ERROR(decoder_->Head(stream_, part, hidden.Slice(0, done, rows)));
       REPRISE_RETURN_IF_ERROR(ops::LogProbability(stream_,
                                                   scores.view().Slice(0, first + done, rows), part,

@@ -71,8 +71,9 @@ class BatchRunner {
   Stream stream_;
   Tensor kv_cache_;
   Activations activations_;
-  Tensor prompt_;    // i32 [max_context + 1]
-  Tensor counting_;  // i32 [max_context]: 0, 1, 2 and so on, the positions of any prompt.
+  Tensor prompt_;          // i32 [max_context + 1]
+  Tensor counting_;        // i32 [max_context]: 0, 1, 2 and so on, the positions of any prompt.
+  Tensor scoring_logits_;  // Absent until the first Score.
 
   // One row for each of max_batch.
   Tensor tokens_;

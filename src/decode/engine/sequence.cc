@@ -102,7 +102,9 @@ Sequence::Sequence(const Request& request, const Model& model,
       prompt_tokens_(request.prompt_ids.size()),
       dtype_(model.plan().dtype),
       stop_filter_(request.stop) {
-  if (!request.ignore_eos) end_tokens_ = request.end_tokens.value_or(model.defaults().end_tokens);
+  if (!request.ignore_eos) {
+    end_tokens_ = request.end_tokens.empty() ? model.defaults().end_tokens : request.end_tokens;
+  }
   if (!tokenizer) return;
   text_.emplace(*tokenizer, /*skip_special_tokens=*/true, request.prompt_ids);
   // Special tokens never reach the text, so a stop string that spells one stops at its id.

@@ -1,6 +1,7 @@
 #include "decode/models/memory_plan.h"
 
 #include <algorithm>
+#include <array>
 #include <string>
 
 #include "absl/strings/str_format.h"
@@ -10,7 +11,6 @@ namespace {
 
 constexpr int64_t kDefaultContextLimit = 8192;
 constexpr int64_t kMaxPrefillChunk = 8192;
-constexpr size_t kBlasWorkspaceBytes = size_t{4} << 20;
 // Beyond any device, and small enough that the plan's sums cannot overflow.
 constexpr size_t kMaxKvBytes = size_t{1} << 60;
 
@@ -19,14 +19,26 @@ absl::Status CheckLimit(const char* name, int64_t value, int64_t least, int64_t 
   return Error(Code::kInvalidArgument, name, " is ", value, ", but must be from 1 to ", most);
 }
 
-// Activations, and the scratch of an unfused Linear: the normalised input and f32 sums. The pool
-// may keep a block for each width of sums.
+// A GPU's BLAS takes this as scratch, whatever the rows.
+size_t WorkspaceBytes(Device device) {
+  return device.Supports(Feature::kHostAddressable) ? 0 : size_t{4} << 20;
+}
+
+std::array<int64_t, 4> ActivationWidths(const ModelConfig& config) {
+  return {config.hidden, QkvWidth(config), QueryWidth(config), config.intermediate};
+}
+
+// An unfused Linear takes its normalised input and f32 sums from the pool.
+size_t ScratchBytesPerRow(const ModelConfig& config, DType dtype) {
+  const int64_t sums = std::max({config.hidden, config.qkv_bias ? QkvWidth(config) : 0,
+                                 (config.gated_mlp ? 2 : 1) * config.intermediate});
+  return config.hidden * SizeOf(dtype) + sums * sizeof(float);
+}
+
 size_t WorkingBytesPerRow(const ModelConfig& config, DType dtype) {
-  const int64_t activations =
-      2 * config.hidden + QkvWidth(config) + QueryWidth(config) + config.intermediate;
-  const int64_t sums = config.hidden + (config.qkv_bias ? QkvWidth(config) : 0) +
-                       (config.gated_mlp ? 2 : 1) * config.intermediate;
-  return activations * SizeOf(dtype) + sums * sizeof(float);
+  size_t bytes = ScratchBytesPerRow(config, dtype);
+  for (const int64_t width : ActivationWidths(config)) bytes += width * SizeOf(dtype);
+  return bytes;
 }
 
 // The rows that fit `budget`, in whole multiples of `step`.
@@ -40,7 +52,7 @@ std::string DescribeBytes(size_t bytes) {
 
 }  // namespace
 
-absl::StatusOr<MemoryPlan> PlanMemory(const ModelConfig& config,
+absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
                                       const std::vector<WeightSpec>& specs,
                                       const ModelOptions& options) {
   if (!options.dtype || !IsFloat(*options.dtype)) {
@@ -76,17 +88,29 @@ absl::StatusOr<MemoryPlan> PlanMemory(const ModelConfig& config,
 
   const size_t row_bytes = WorkingBytesPerRow(config, plan.dtype);
   const size_t logits_bytes = config.vocabulary * sizeof(float);
+  // The rest of the 5% that may be spent beyond weights and cache goes to the pool's rounding.
+  const size_t budget = std::max(plan.weight_bytes / 42, WorkspaceBytes(device));
   const int64_t chunk = options.prefill_chunk != 0
                             ? options.prefill_chunk
-                            : RowsWithin(plan.weight_bytes / 50, row_bytes, 64, 2048);
+                            : RowsWithin(budget - WorkspaceBytes(device), row_bytes, 64, 2048);
   plan.prefill_chunk = std::min(chunk, plan.max_context);
   plan.scoring_chunk = RowsWithin(plan.weight_bytes / 100, logits_bytes, 8, 256);
   if (config.rope) plan.rope_bytes = plan.max_context * config.head_size * sizeof(float);
   const size_t position_bytes = 3 * sizeof(int32_t);  // A prompt's token, its position and score.
-  plan.working_bytes = std::max(plan.prefill_chunk, plan.max_batch) * row_bytes +
+  plan.working_bytes = MostRows(plan) * row_bytes +
                        (plan.max_batch + plan.scoring_chunk) * logits_bytes +
-                       plan.max_context * position_bytes + kBlasWorkspaceBytes;
+                       plan.max_context * position_bytes + WorkspaceBytes(device);
   return plan;
+}
+
+size_t GeneratorPackedBytes(Device device, const ModelConfig& config, const MemoryPlan& plan) {
+  size_t bytes = PackedBytes(plan.kv_bytes) +
+                 PackedBytes(plan.max_batch * config.vocabulary * sizeof(float)) +
+                 MostRows(plan) * ScratchBytesPerRow(config, plan.dtype) + WorkspaceBytes(device);
+  for (const int64_t width : ActivationWidths(config)) {
+    bytes += PackedBytes(MostRows(plan) * width * SizeOf(plan.dtype));
+  }
+  return bytes;
 }
 
 absl::Status CheckPlanFits(Device device, const MemoryPlan& plan) {

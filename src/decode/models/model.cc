@@ -44,7 +44,7 @@ absl::Status CheckSizes(const ModelConfig& config) {
 absl::StatusOr<std::shared_ptr<const Decoder>> BuildDecoder(
     Device device, const ModelConfig& config, const ModelOptions& options,
     const std::vector<WeightSpec>& specs, DecoderWeights& weights, FillWeight fill) {
-  REPRISE_ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(config, specs, options));
+  REPRISE_ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(device, config, specs, options));
   REPRISE_RETURN_IF_ERROR(device.pool().Trim());
   REPRISE_RETURN_IF_ERROR(CheckPlanFits(device, plan));
   REPRISE_ASSIGN_OR_RETURN(const Stream stream, Stream::Create(device));
