@@ -1,0 +1,15 @@
+reprise_add_test_program(reprise_tool_test tool_test.cc)
+target_link_libraries(reprise_tool_test PRIVATE reprise_decode_fixtures)
+target_compile_definitions(reprise_tool_test PRIVATE REPRISE_TOOL="$<TARGET_FILE:reprise_tool>")
+add_dependencies(reprise_tool_test reprise_tool)
+reprise_add_test(tool SUITE decode BACKENDS cpu cuda COMMAND reprise_tool_test)
+
+if(CURL_FOUND)
+  target_sources(reprise_tool_test PRIVATE download_test.cc)
+  target_link_libraries(reprise_tool_test PRIVATE Threads::Threads)
+endif()
+if(TARGET reprise_example_decode)
+  target_compile_definitions(reprise_tool_test PRIVATE
+                             REPRISE_DECODE_EXAMPLE="$<TARGET_FILE:reprise_example_decode>")
+  add_dependencies(reprise_tool_test reprise_example_decode)
+endif()

@@ -1,0 +1,124 @@
+#include <string>
+
+#include "decode/tiny_model.h"
+
+namespace reprise::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+absl::StatusOr<decode::ModelConfig> ParseConfig(const std::string& type, const std::string& keys) {
+  const ScratchFolder folder;
+  folder.Write("config.json",
+               absl::StrCat(R"({"model_type": ")", type, "\"", keys.empty() ? "" : ",", keys, "}"));
+  return decode::ReadModelConfig(folder.path());
+}
+
+absl::StatusOr<decode::GenerationDefaults> ParseDefaults(const std::string& config,
+                                                         const std::string& generation) {
+  const ScratchFolder folder;
+  folder.Write("config.json", config);
+  if (!generation.empty()) folder.Write("generation_config.json", generation);
+  return decode::ReadGenerationDefaults(folder.path());
+}
+
+std::vector<int64_t> SizesOf(const absl::StatusOr<decode::ModelConfig>& read) {
+  const decode::ModelConfig config = ValueOf(read);
+  return {config.vocabulary, config.hidden,   config.intermediate, config.layers,
+          config.heads,      config.kv_heads, config.head_size,    config.context};
+}
+
+TEST(Config, AbsentKeysHaveTransformersDefaults) {
+  EXPECT_THAT(SizesOf(ParseConfig("llama", R"("num_attention_heads": 64)")),
+              ElementsAre(32000, 4096, 11008, 32, 64, 64, 64, 2048));
+  EXPECT_THAT(SizesOf(ParseConfig("qwen2", R"("num_attention_heads": 64)")),
+              ElementsAre(151936, 4096, 22016, 32, 64, 32, 64, 32768));
+  EXPECT_THAT(
+      SizesOf(ParseConfig("qwen3", R"("num_attention_heads": 64, "num_key_value_heads": null)")),
+      ElementsAre(151936, 4096, 22016, 32, 64, 64, 128, 32768));
+  EXPECT_THAT(SizesOf(ParseConfig("gpt2", "")),
+              ElementsAre(50257, 768, 3072, 12, 12, 12, 64, 1024));
+}
+
+TEST(Config, ArithmeticThatIsNotUnderstoodIsRefusedByName) {
+  const struct {
+    const char* type;
+    const char* keys;
+    const char* named;
+  } cases[] = {
+      {"mamba", "", "mamba"},
+      {"llama", R"("hidden_act": "relu2")", "relu2"},
+      {"llama", R"("quantization_config": {"quant_method": "awq"})", "quantization_config"},
+      {"llama", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
+      {"llama", R"("rope_parameters": {"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
+      {"llama", R"("rope_parameters": {"rope_type": "longrope"})", "longrope"},
+      {"llama", R"("rope_parameters": {"full_attention": {"rope_theta": 5}})", "full_attention"},
+      {"llama", R"("rope_scaling": {"type": "dynamic", "factor": 2})", "dynamic"},
+      {"llama", R"("rope_interleaved": true)", "rope_interleaved"},
+      {"llama", R"("is_causal": false)", "is_causal"},
+      {"llama", R"("per_layer_config": {"0": {"head_dim": 8}})", "per_layer_config"},
+      {"qwen2", R"("use_sliding_window": true)", "use_sliding_window"},
+      {"qwen3", R"("layer_types": ["full_attention", "sliding_attention"])", "sliding_attention"},
+      {"gpt2", R"("add_cross_attention": true)", "add_cross_attention"},
+  };
+  for (const auto& refused : cases) {
+    EXPECT_ERROR(ParseConfig(refused.type, refused.keys), Code::kUnsupported, refused.named);
+  }
+}
+
+TEST(Config, AWindowThatNoLayerUsesIsAccepted) {
+  EXPECT_OK(ParseConfig("qwen2", R"("use_sliding_window": false, "sliding_window": 32768)"));
+  EXPECT_OK(ParseConfig("qwen2", R"("use_sliding_window": true, "max_window_layers": 32)"));
+  EXPECT_OK(ParseConfig("qwen3", R"("use_sliding_window": true, "sliding_window": null)"));
+}
+
+TEST(Config, BadValuesAreNamed) {
+  for (const char* value : {"0", "-4", "1e30", "2.5", "\"8\"", "[8]"}) {
+    EXPECT_ERROR(ParseConfig("llama", absl::StrCat("\"num_attention_heads\": ", value)),
+                 Code::kBadFile, "num_attention_heads");
+  }
+  EXPECT_ERROR(ParseConfig("llama", R"("rope_scaling": {"type": "linear"})"), Code::kBadFile,
+               "\"factor\" is missing");
+  EXPECT_ERROR(ParseConfig("llama", R"("rope_theta": 0)"), Code::kBadFile, "rope_theta");
+  EXPECT_ERROR(ParseConfig("gpt2", R"("n_head": 7)"), Code::kBadFile, "n_head");
+  EXPECT_ERROR(decode::ReadModelConfig(ScratchFolder().path()), Code::kNotFound, "config.json");
+}
+
+TEST(Config, YarnExtendsTheContext) {
+  EXPECT_EQ(
+      ValueOf(ParseConfig("qwen3", R"("rope_scaling": {"type": "yarn", "factor": 4})")).context,
+      4 * 32768);
+}
+
+TEST(Config, EndTokensComeFromBothFiles) {
+  EXPECT_THAT(
+      ValueOf(ParseDefaults(R"({"eos_token_id": [7, 5]})", R"({"eos_token_id": 5})")).end_tokens,
+      ElementsAre(5, 7));
+  EXPECT_THAT(ValueOf(ParseDefaults(R"({"model_type": "llama"})", "")).end_tokens, ElementsAre(2));
+  EXPECT_THAT(
+      ValueOf(ParseDefaults(R"({"model_type": "llama", "eos_token_id": null})", "")).end_tokens,
+      IsEmpty());
+  EXPECT_ERROR(ParseDefaults("{}", R"({"eos_token_id": "</s>"})"), Code::kBadFile,
+               "generation_config.json");
+}
+
+TEST(Config, SamplingDefaultsAndIgnoredSettings) {
+  const decode::GenerationDefaults defaults = ValueOf(
+      ParseDefaults("{}", R"({"do_sample": true, "temperature": 0.7, "top_p": 0.8, "num_beams": 1,
+                              "repetition_penalty": 1.1, "suppress_tokens": [], "min_p": 0.0})"));
+  EXPECT_TRUE(defaults.sample);
+  EXPECT_EQ(defaults.temperature, 0.7F);
+  EXPECT_EQ(defaults.top_p, 0.8F);
+  EXPECT_EQ(defaults.top_k, 50);
+  EXPECT_THAT(defaults.ignored_settings, ElementsAre("repetition_penalty"));
+
+  const decode::GenerationDefaults greedy = ValueOf(ParseDefaults("{}", R"({"temperature": 0.7})"));
+  EXPECT_FALSE(greedy.sample);
+  EXPECT_EQ(greedy.top_k, 0);
+  EXPECT_ERROR(ParseDefaults("{}", R"({"top_p": 3})"), Code::kBadFile, "top_p");
+  EXPECT_ERROR(ParseDefaults("{}", "{"), Code::kBadFile, "generation_config.json");
+}
+
+}  // namespace
+}  // namespace reprise::test

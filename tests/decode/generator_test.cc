@@ -1,0 +1,241 @@
+// Replay, batches, sampling and limits.
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <vector>
+
+#include "decode/tiny_model.h"
+#include "reprise/pool.h"
+
+namespace reprise::test {
+namespace {
+
+using decode::Completion;
+using decode::Request;
+
+Request Seeded(Request request, uint64_t seed) {
+  request.temperature = 0.9F;
+  request.top_k = 40;
+  request.top_p = 0.95F;
+  request.seed = seed;
+  return request;
+}
+
+void ExpectIdentical(const Completion& a, const Completion& b) {
+  EXPECT_OK(a.error);
+  EXPECT_EQ(a.token_ids, b.token_ids);
+  EXPECT_EQ(a.logprobs, b.logprobs);
+}
+
+// For runs whose sums are ordered differently.
+void ExpectClose(const Completion& a, const Completion& b) {
+  EXPECT_OK(a.error);
+  EXPECT_EQ(a.token_ids, b.token_ids);
+  EXPECT_THAT(a.logprobs, testing::Pointwise(testing::FloatNear(1e-4F), b.logprobs));
+}
+
+TEST(Generator, ReplayEqualsEagerBitForBit) {
+  const Request greedy = Ask(Ids(28, 9), 8);  // Crosses into a second page.
+  const std::vector<Request> batch = {greedy, Seeded(Ask({5, 6}, 8), 1), Seeded(Ask({7}, 5), 2)};
+  for (const auto& [name, dtype] : {std::pair{"llama", DType::kF32},
+                                    {"qwen2", DType::kF16},
+                                    {"qwen3", DType::kBf16},
+                                    {"gpt2", DType::kBf16}}) {
+    SCOPED_TRACE(name);
+    const TinyModel tiny(name);
+    decode::Generator replaying = tiny.Open(Limits(4, dtype), GraphMode::kOn);
+    decode::Generator eager = tiny.Open(Limits(4, dtype), GraphMode::kOff);
+    ExpectIdentical(Complete(replaying, greedy), Complete(eager, greedy));
+    ExpectIdentical(Complete(replaying, batch[1]), Complete(eager, batch[1]));
+    const decode::Generation replayed = ValueOf(replaying.Generate(batch));
+    const decode::Generation launched = ValueOf(eager.Generate(batch));
+    for (size_t row = 0; row < batch.size(); ++row) {
+      ExpectIdentical(replayed.completions[row], launched.completions[row]);
+    }
+    // Three calls of 7 steps, in two buckets whose first steps are eager.
+    EXPECT_EQ(replaying.graph_stats().captures, 2U);
+    EXPECT_EQ(replaying.graph_stats().replays, 19U);
+    EXPECT_EQ(eager.graph_stats().eager_runs, 21U);
+  }
+}
+
+TEST(Generator, ARequestDoesNotDependOnItsSlotOrNeighbours) {
+  decode::Generator generator = TinyModel("qwen3").Open(Limits(5));
+  const Request greedy = Ask({3, 1, 4, 1, 5}, 7);
+  for (const Request& request : {greedy, Seeded(greedy, 11)}) {
+    const Completion alone = Complete(generator, request);
+    std::vector<Request> batch = {request, Ask(Ids(35, 2), 1), Seeded(Ask({8}, 3), 11),
+                                  Ask({9, 9}, 9), Seeded(Ask({1, 2, 3}, 5), 4)};
+    for (size_t slot = 0; slot < batch.size(); ++slot) {
+      const decode::Generation together = ValueOf(generator.Generate(batch));
+      ExpectClose(together.completions[slot], alone);
+      for (size_t row = 0; row < batch.size(); ++row) {
+        EXPECT_EQ(together.completions[row].token_ids.size(), batch[row].max_tokens);
+      }
+      std::rotate(batch.begin(), batch.end() - 1, batch.end());
+    }
+  }
+}
+
+TEST(Generator, ANonFiniteRowFailsAloneAndLeavesNothingBehind) {
+  const TinyModel tiny("llama_overflow");
+  tiny.Poison("model.embed_tokens.weight", 258);
+  decode::Generator generator = tiny.Open(Limits(4));
+  const std::vector<Request> sound = {Ask({1, 2}, 6), Ask({3}, 6), Ask(Ids(30, 4), 6)};
+  const decode::Generation before = ValueOf(generator.Generate(sound));
+
+  // NaN goes to pages that the sound rows use next, and then to what becomes their padding row.
+  for (const size_t slot : {0, 3}) {
+    std::vector<Request> batch = sound;
+    batch.insert(batch.begin() + static_cast<ptrdiff_t>(slot), Ask(Ids(40, 258), 6));
+    const decode::Generation mixed = ValueOf(generator.Generate(batch));
+    EXPECT_EQ(mixed.completions[slot].finish_reason, decode::FinishReason::kError);
+    EXPECT_ERROR(mixed.completions[slot].error, Code::kNonFinite, "non-finite logits");
+    EXPECT_THAT(mixed.completions[slot].token_ids, testing::IsEmpty());
+    const decode::Generation after = ValueOf(generator.Generate(sound));
+    for (size_t row = 0; row < sound.size(); ++row) {
+      ExpectClose(mixed.completions[row + (slot == 0 ? 1 : 0)], before.completions[row]);
+      ExpectIdentical(after.completions[row], before.completions[row]);
+    }
+  }
+  EXPECT_EQ(generator.graph_stats().captures, 1U);
+}
+
+TEST(Generator, ARowThatFailsInAReplayKeepsItsEarlierTokens) {
+  const TinyModel tiny("llama_overflow");
+  const Request request = Ask(tiny.expected().at("prompt_ids"), 10);
+  const Ids tokens = tiny.expected().at("token_ids");
+  size_t last = 3;
+  while (std::count(request.prompt_ids.begin(), request.prompt_ids.end(), tokens.at(last)) != 0 ||
+         std::count(tokens.data(), &tokens[last], tokens[last]) != 0) {
+    ++last;
+  }
+  tiny.Poison("model.embed_tokens.weight", tokens[last]);
+  decode::Generator generator = tiny.Open(Limits(1));
+  const Completion completion = Complete(generator, request);
+  EXPECT_EQ(completion.token_ids, FirstOf(tokens, last + 1));
+  EXPECT_ERROR(completion.error, Code::kNonFinite, "NaN");
+}
+
+TEST(Generator, AResidualBeyondF16IsReported) {
+  const TinyModel tiny("llama_overflow");
+  const Ids prompt = tiny.expected().at("prompt_ids");
+  decode::Generator generator = tiny.Open(Limits(1, DType::kF16));
+  const Completion completion = Complete(generator, Ask(prompt, 4));
+  EXPECT_EQ(completion.finish_reason, decode::FinishReason::kError);
+  EXPECT_ERROR(completion.error, Code::kNonFinite, "use dtype bf16");
+  EXPECT_ERROR(generator.Score(prompt), Code::kNonFinite, "use dtype bf16");
+}
+
+TEST(Generator, ThePrefillChunkDoesNotChangeTheResult) {
+  const TinyModel tiny("qwen2");
+  const Request request = Ask(FirstOf(tiny.expected().at("prompt_ids"), 34), 3);
+  decode::ModelOptions options = Limits(1);
+  decode::Generator whole = tiny.Open(options);
+  const Completion expected = Complete(whole, request);
+  for (const int64_t chunk : {1, 11, 17}) {
+    options.prefill_chunk = chunk;
+    decode::Generator chunked = tiny.Open(options);
+    ExpectClose(Complete(chunked, request), expected);
+  }
+}
+
+TEST(Generator, SeedsSelectDrawsAndLogprobsAreBeforeTemperature) {
+  decode::Generator generator = TinyModel("llama").Open(Limits(1));
+  const Request request = Ask({1, 2, 3}, 8);
+  const Completion first = Complete(generator, Seeded(request, 1));
+  EXPECT_NE(Complete(generator, Seeded(request, 2)).token_ids, first.token_ids);
+  ExpectIdentical(Complete(generator, Seeded(request, 1)), first);
+
+  Ids text = request.prompt_ids;
+  text.insert(text.end(), first.token_ids.begin(), first.token_ids.end());
+  const std::vector<float> scores = ValueOf(generator.Score(text)).logprobs;
+  EXPECT_THAT(first.logprobs, testing::Pointwise(testing::FloatNear(1e-4F),
+                                                 std::vector(scores.begin() + 2, scores.end())));
+}
+
+TEST(Generator, TheCheckpointsSamplingAppliesUntilARequestOverridesIt) {
+  const TinyModel tiny("llama");
+  const Request plain = Ask({1, 2, 3}, 8);
+  decode::Generator greedy = tiny.Open(Limits(1));
+  tiny.Change("generation_config.json",
+              {{"do_sample", true}, {"temperature", 0.9}, {"top_k", 40}, {"top_p", 0.95}});
+  decode::Generator sampling = tiny.Open(Limits(1));
+  const Completion best = Complete(greedy, plain);
+  ExpectIdentical(Complete(sampling, plain), Complete(greedy, Seeded(plain, 0)));
+
+  Request changed = plain;
+  changed.temperature = 0;
+  ExpectIdentical(Complete(sampling, changed), best);
+  changed = plain;
+  changed.top_k = 1;
+  ExpectIdentical(Complete(sampling, changed), best);
+  changed.top_k = int64_t{1} << 31;  // Turns sampling on, and keeps every token.
+  const Completion unlimited = Complete(greedy, changed);
+  EXPECT_NE(unlimited.token_ids, best.token_ids);
+  changed.top_k = 0;
+  ExpectIdentical(Complete(greedy, changed), unlimited);
+}
+
+TEST(Generator, RequestsMayFillTheContextAndTheCacheButNotPassThem) {
+  const TinyModel tiny("gpt2");
+  decode::ModelOptions options = Limits(2);
+  options.max_context = 40;
+  options.kv_memory =
+      3 * decode::kPageTokens * ValueOf(tiny.Load(options)).plan().kv_bytes_per_token;
+  decode::Generator generator = tiny.Open(options);
+  // The second row fills its one page, while the first goes on.
+  const Request longest = Ask(Ids(31, 1), 9);
+  const decode::Generation full = ValueOf(generator.Generate({longest, Ask(Ids(30, 2), 3)}));
+  ExpectClose(full.completions[0], Complete(generator, longest));
+  EXPECT_EQ(full.completions[1].token_ids.size(), 3U);
+  EXPECT_EQ(full.timing.prompt_tokens, 61);
+  EXPECT_EQ(full.timing.decode_tokens, 10);
+
+  EXPECT_ERROR(generator.Generate({longest, Ask(Ids(30, 2), 4)}), Code::kOutOfMemory, "kv_memory");
+  EXPECT_ERROR(generator.Generate({Ask(Ids(31, 1), 10)}), Code::kInvalidArgument, "max_context");
+  EXPECT_ERROR(generator.Generate({longest, longest, longest}), Code::kInvalidArgument,
+               "max_batch");
+  EXPECT_THAT(ValueOf(generator.Generate({})).completions, testing::IsEmpty());
+}
+
+TEST(Generator, ABadRequestIsNamedAndHarmless) {
+  decode::Generator generator = TinyModel("gpt2").Open(Limits(2));
+  const Request good = Ask({1}, 2);
+  const Completion before = Complete(generator, good);
+  const std::pair<const char*, std::function<void(Request&)>> faults[] = {
+      {"the prompt is empty", [](Request& bad) { bad.prompt_ids = {}; }},
+      {"token id 259", [](Request& bad) { bad.prompt_ids = {259}; }},
+      {"token id -1", [](Request& bad) { bad.prompt_ids = {-1}; }},
+      {"max_tokens is 0", [](Request& bad) { bad.max_tokens = 0; }},
+      {"a prompt of 1", [](Request& bad) { bad.max_tokens = INT64_MAX; }},
+      {"temperature", [](Request& bad) { bad.temperature = NAN; }},
+      {"temperature", [](Request& bad) { bad.temperature = -1; }},
+      {"top_k", [](Request& bad) { bad.top_k = -1; }},
+      {"top_p", [](Request& bad) { bad.top_p = 1.5F; }},
+      {"a stop string", [](Request& bad) { bad.stop = {""}; }},
+      {"a stop string", [](Request& bad) { bad.stop = {"\xe2"}; }},
+  };
+  for (const auto& [text, spoil] : faults) {
+    std::vector<Request> batch = {good, good};
+    spoil(batch[1]);
+    EXPECT_ERROR(generator.Generate(batch), Code::kInvalidArgument,
+                 absl::StrCat("request 1: ", text));
+  }
+  EXPECT_ERROR(generator.Score({1}), Code::kInvalidArgument, "at least 2 tokens");
+  EXPECT_ERROR(generator.Score({1, 259}), Code::kInvalidArgument, "token id 259");
+  ExpectIdentical(Complete(generator, good), before);
+}
+
+TEST(Generator, LaterCallsTakeNoMoreMemory) {
+  decode::Generator generator = TinyModel("qwen2_head_alone").Open(Limits(1));
+  Complete(generator, Ask(Ids(9, 1), 4));
+  const PoolStats warm = TestDevice().pool().stats();
+  for (int32_t call = 1; call < 10; ++call) Complete(generator, Ask(Ids(call, call), 4));
+  EXPECT_EQ(TestDevice().pool().stats().driver_allocations, warm.driver_allocations);
+  EXPECT_LE(TestDevice().pool().stats().allocated_bytes, warm.allocated_bytes);
+  EXPECT_EQ(generator.graph_stats().captures, 1U);
+}
+
+}  // namespace
+}  // namespace reprise::test

@@ -1,0 +1,95 @@
+#include <string>
+
+#include "decode/tiny_model.h"
+#include "reprise/pool.h"
+
+namespace reprise::test {
+namespace {
+
+// Loading must fail before it has taken any memory.
+void ExpectRefusedEarly(const TinyModel& tiny, const decode::ModelOptions& options, Code code,
+                        const std::string& text) {
+  ASSERT_OK(TestDevice().Synchronize());
+  ASSERT_OK(TestDevice().pool().Trim());
+  const uint64_t allocations = TestDevice().pool().stats().driver_allocations;
+  EXPECT_ERROR(tiny.Load(options), code, text);
+  EXPECT_EQ(TestDevice().pool().stats().driver_allocations, allocations);
+}
+
+TEST(Load, AMissingOrMisshapenTensorIsNamed) {
+  const struct {
+    Json changes;
+    Code code;
+    const char* text;
+  } cases[] = {
+      {{{"tie_word_embeddings", false}}, Code::kNotFound, "lm_head.weight is missing"},
+      {{{"attention_bias", true}}, Code::kNotFound, "model.layers.0.self_attn.q_proj.bias"},
+      {{{"num_hidden_layers", 3}}, Code::kNotFound, "model.layers.2.input_layernorm.weight"},
+      {{{"head_dim", 16}},
+       Code::kBadFile,
+       "q_proj.weight is [128, 64], but config.json calls for [64, 64]"},
+      {{{"head_dim", 33}}, Code::kUnsupported, "head size is 33"},
+      {{{"num_key_value_heads", 3}}, Code::kInvalidArgument, "num_key_value_heads"},
+  };
+  for (const auto& broken : cases) {
+    const TinyModel tiny("qwen3");
+    tiny.Change("config.json", broken.changes);
+    ExpectRefusedEarly(tiny, {}, broken.code, broken.text);
+  }
+}
+
+TEST(Load, WhatWillNotFitIsRefusedWithTheBytes) {
+  decode::ModelOptions options = Limits(decode::kMaxBatch);
+  options.max_context = decode::kMaxContext;
+  const TinyModel tiny("qwen3");
+  // 2^34 tokens, each with 2 layers of 32 keys and 32 values in f32.
+  ExpectRefusedEarly(tiny, options, Code::kOutOfMemory, "the KV cache 8796093022208");
+  EXPECT_THAT(std::string(tiny.Load(options).status().message()),
+              testing::ContainsRegex("needs [0-9]+ bytes .* has [0-9]+ bytes .*lower max_context"));
+
+  const decode::ModelConfig huge = {"llama", 1000, 1 << 16, 1 << 20, 1000, 8, 8, 128, 64};
+  EXPECT_ERROR(decode::Model::Random(TestDevice(), huge), Code::kOutOfMemory, "smaller model");
+}
+
+TEST(Load, LimitsAreChecked) {
+  const TinyModel tiny("gpt2");
+  decode::ModelOptions options;
+  options.max_context = 257;
+  ExpectRefusedEarly(tiny, options, Code::kInvalidArgument, "from 1 to 256");
+  options = {};
+  options.kv_memory = 100;
+  ExpectRefusedEarly(tiny, options, Code::kInvalidArgument, "kv_memory");
+  ExpectRefusedEarly(tiny, Limits(0), Code::kInvalidArgument, "max_batch");
+  ExpectRefusedEarly(tiny, Limits(1, DType::kI32), Code::kInvalidArgument, "dtype");
+}
+
+TEST(Load, TheDefaultDtypeIsTheCheckpoints) {
+  const TinyModel tiny("llama_biases");
+  tiny.Change("config.json", {{"dtype", nullptr}});
+  EXPECT_EQ(ValueOf(tiny.Load()).plan().dtype, DType::kF16);
+  tiny.Change("config.json", {{"torch_dtype", "float32"}});
+  EXPECT_EQ(ValueOf(tiny.Load()).plan().dtype, DType::kF32);
+}
+
+TEST(Load, ATiedHeadIsHeldOnce) {
+  const decode::MemoryPlan tied = ValueOf(TinyModel("qwen3").Load()).plan();
+  EXPECT_EQ(ValueOf(TinyModel("qwen3_head_copy").Load()).plan().weight_bytes, tied.weight_bytes);
+  EXPECT_EQ(tied.weight_bytes_per_step, tied.weight_bytes);
+  const decode::MemoryPlan untied = ValueOf(TinyModel("llama").Load()).plan();
+  EXPECT_EQ(untied.weight_bytes - untied.weight_bytes_per_step, 259U * 48 * 2);
+}
+
+TEST(Footprint, StaysWithinFivePercentOfWeightsAndCache) {
+  // The shape of SmolLM2-135M. The smaller the model, the more the pool's rounding counts.
+  decode::ModelConfig config = {"llama", 49152, 576, 1536, 30, 9, 3, 64, 300};
+  config.tied_head = true;
+  const decode::Model model = ValueOf(decode::Model::Random(TestDevice(), config));
+  decode::Generator generator = ValueOf(decode::Generator::Create(model));
+  ASSERT_GT(290, model.plan().prefill_chunk);
+  ASSERT_OK(Complete(generator, Ask(Ids(290, 7), 5)).error);
+  const size_t needed = model.plan().weight_bytes + model.plan().kv_bytes;
+  EXPECT_LE(TestDevice().pool().stats().peak_reserved_bytes, needed + needed / 20);
+}
+
+}  // namespace
+}  // namespace reprise::test

@@ -1,0 +1,97 @@
+// The tiny checkpoints in fixtures/, and what transformers makes of them.
+#ifndef REPRISE_TESTS_DECODE_TINY_MODEL_H_
+#define REPRISE_TESTS_DECODE_TINY_MODEL_H_
+
+#include <cstring>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "checkpoint/scratch_folder.h"
+#include "decode/checkpoint/json.h"
+#include "reprise/decode.h"
+#include "support/test_support.h"
+
+namespace reprise::test {
+
+using decode::Json;
+using Ids = std::vector<int32_t>;
+
+inline const Json& TinyCases() {
+  static const Json cases = ValueOf(decode::ReadJsonFile(REPRISE_FIXTURES "/tiny_models.json"));
+  return cases;
+}
+
+// A scratch copy of one case's checkpoint, with a tokenizer that has a token for each byte.
+class TinyModel : public ScratchFolder {
+ public:
+  explicit TinyModel(const std::string& name) : expected_(TinyCases().at(name)) {
+    const std::filesystem::path fixtures = REPRISE_FIXTURES;
+    std::filesystem::copy(fixtures / expected_.at("checkpoint").get<std::string>(), path());
+    std::filesystem::copy(fixtures / "tokenizer.json", path());
+    Change("config.json", expected_.at("config_changes"));
+  }
+
+  const Json& expected() const { return expected_; }
+
+  // Sets top-level keys of a JSON file, and removes those given as null.
+  void Change(const std::string& file, const Json& changes) const {
+    Json json = ValueOf(decode::ReadJsonFile(*this / file));
+    for (const auto& change : changes.items()) {
+      json.erase(change.key());
+      if (!change.value().is_null()) json[change.key()] = change.value();
+    }
+    Write(file, json.dump());
+  }
+
+  // Puts NaN in one row of a matrix of 16-bit values.
+  void Poison(const std::string& tensor, size_t row) const {
+    std::string bytes = ValueOf(decode::ReadFile(*this / "model.safetensors"));
+    uint64_t header_size = 0;
+    std::memcpy(&header_size, bytes.data(), sizeof(header_size));
+    const Json entry = Json::parse(bytes.substr(sizeof(header_size), header_size)).at(tensor);
+    const size_t start = sizeof(header_size) + header_size + entry["data_offsets"][0].get<size_t>();
+    bytes.replace(start + 2 * row * entry["shape"][1].get<size_t>(), 2, "\xff\x7f");
+    Write("model.safetensors", bytes);
+  }
+
+  absl::StatusOr<decode::Model> Load(const decode::ModelOptions& options = {}) const {
+    return decode::Model::Load(TestDevice(), path(), options);
+  }
+
+  decode::Generator Open(const decode::ModelOptions& options,
+                         GraphMode graphs = GraphMode::kOn) const {
+    return ValueOf(decode::Generator::Create(ValueOf(Load(options)),
+                                             {graphs, ValueOf(decode::Tokenizer::Load(path()))}));
+  }
+
+ private:
+  const Json& expected_;
+};
+
+inline decode::ModelOptions Limits(int64_t max_batch, DType dtype = DType::kF32) {
+  decode::ModelOptions options;
+  options.dtype = dtype;
+  options.max_batch = max_batch;
+  return options;
+}
+
+inline decode::Request Ask(Ids prompt, int64_t max_tokens) {
+  decode::Request request;
+  request.prompt_ids = std::move(prompt);
+  request.max_tokens = max_tokens;
+  request.ignore_eos = true;
+  return request;
+}
+
+inline decode::Completion Complete(decode::Generator& generator, const decode::Request& request) {
+  return ValueOf(generator.Generate({request})).completions.at(0);
+}
+
+inline Ids FirstOf(const Ids& ids, size_t count) {
+  return {ids.begin(), ids.begin() + static_cast<ptrdiff_t>(std::min(count, ids.size()))};
+}
+
+}  // namespace reprise::test
+
+#endif  // REPRISE_TESTS_DECODE_TINY_MODEL_H_

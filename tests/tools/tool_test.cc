@@ -1,0 +1,246 @@
+// The reprise tool, run as a user runs it.
+#include <algorithm>
+#include <cstdlib>
+#include <string>
+
+#include "absl/strings/str_join.h"
+#include "decode/tiny_model.h"
+#include "tools/run_program.h"
+
+namespace reprise::test {
+namespace {
+
+using testing::HasSubstr;
+
+class Tool : public testing::Test {
+ protected:
+  Tool() {
+    setenv("HF_HUB_OFFLINE", "1", /*overwrite=*/1);
+    setenv("HF_HUB_CACHE", (tiny_ / "cache").c_str(), /*overwrite=*/1);
+  }
+
+  Arguments Command(const std::string& command, const Arguments& flags) const {
+    Arguments all = {REPRISE_TOOL, command, "--model",  tiny_.path(),
+                     "--dtype",    "f32",   "--device", TestDevice().name()};
+    all.insert(all.end(), flags.begin(), flags.end());
+    return all;
+  }
+
+  Json RunJson(const std::string& command, Arguments flags) const {
+    flags.emplace_back("--json");
+    const Outcome outcome = RunProgram(Command(command, flags));
+    EXPECT_EQ(outcome.exit_status, 0) << outcome.err;
+    EXPECT_EQ(std::count(outcome.out.begin(), outcome.out.end(), '\n'), 1);
+    return Json::parse(outcome.out);
+  }
+
+  static void ExpectFailure(const Outcome& outcome, int exit_status, const std::string& text) {
+    EXPECT_EQ(outcome.exit_status, exit_status) << outcome.err;
+    EXPECT_EQ(outcome.out, "");
+    EXPECT_THAT(outcome.err, testing::MatchesRegex("reprise: [^\n]*\n"));
+    EXPECT_THAT(outcome.err, HasSubstr(text));
+  }
+
+  const TinyModel tiny_{"llama_rope_llama3"};
+  const Json& expected_ = tiny_.expected();
+  const Ids tokens_ = expected_.at("token_ids");
+  const std::string prompt_ = absl::StrJoin(expected_.at("prompt_ids").get<Ids>(), ",");
+  const decode::Tokenizer tokenizer_ = ValueOf(decode::Tokenizer::Load(tiny_.path()));
+};
+
+TEST_F(Tool, GenerateGivesTheReferenceAsJson) {
+  const Json line = RunJson("generate", {"--prompt-ids", prompt_, "--max-tokens", "010"});
+  EXPECT_EQ(line.at("prompt_ids"), expected_.at("prompt_ids"));
+  EXPECT_EQ(line.at("token_ids"), expected_.at("token_ids"));
+  EXPECT_THAT(line.at("logprobs").get<std::vector<float>>(),
+              testing::Pointwise(testing::FloatNear(1e-4F),
+                                 expected_.at("logprobs").get<std::vector<float>>()));
+  EXPECT_EQ(line.at("text"), tokenizer_.Decode(tokens_));
+  EXPECT_EQ(line.at("finish_reason"), "length");
+}
+
+TEST_F(Tool, GeneratePrintsTextAndReportsOnStderr) {
+  for (const auto& [graphs, report] : {std::pair{"on", "replay in 8 of 9"}, {"off", "(eager)"}}) {
+    const Outcome outcome = RunProgram(
+        Command("generate", {"--prompt-ids", prompt_, "--max-tokens", "10", "--graphs", graphs}));
+    EXPECT_EQ(outcome.out, tokenizer_.Decode(tokens_) + "\n");
+    EXPECT_THAT(outcome.err, testing::AllOf(HasSubstr("tokens/s"), HasSubstr(report)));
+  }
+}
+
+TEST_F(Tool, IdsNeedNoTokenizer) {
+  std::filesystem::remove(tiny_ / "tokenizer.json");
+  EXPECT_EQ(RunProgram(Command("generate", {"--prompt-ids", prompt_, "--max-tokens", "10"})).out,
+            absl::StrJoin(tokens_, ",") + "\n");
+  ExpectFailure(RunProgram(Command("generate", {"--prompt", "a"})), 1, "--prompt-ids");
+  ExpectFailure(RunProgram(Command("generate", {"--prompt-ids", "1", "--stop", "a"})), 1,
+                "need a tokenizer");
+}
+
+TEST_F(Tool, APromptIsTakenAsItIsAndAFileAsItIsSaved) {
+  for (const std::string text : {"[a, \"b\"]\n\\é\n", "-x y", "[]", "{}", "bench"}) {
+    EXPECT_EQ(RunJson("generate", {"--prompt", text, "--max-tokens", "1"}).at("prompt_ids"),
+              Json(ValueOf(tokenizer_.Encode(text))));
+  }
+  const std::string file = tiny_.Write("prompt.txt", "\xEF\xBB\xBFone\r\ntwo\r\n");
+  EXPECT_EQ(RunJson("generate", {"--prompt-file", file, "--max-tokens", "1"}).at("prompt_ids"),
+            Json(ValueOf(tokenizer_.Encode("one\ntwo\n"))));
+}
+
+TEST_F(Tool, StopStringsAndEndTokens) {
+  const std::string first = tokenizer_.Decode({tokens_[0]});
+  const Json stopped = RunJson("generate", {"--prompt-ids", prompt_, "--stop", "[z," + first + "]",
+                                            "--stop", tokenizer_.Decode({tokens_[1]})});
+  EXPECT_EQ(stopped.at("text"), first);
+  EXPECT_EQ(stopped.at("finish_reason"), "stop");
+
+  tiny_.Change("config.json", {{"eos_token_id", tokens_[2]}});
+  EXPECT_EQ(RunJson("generate", {"--prompt-ids", prompt_}).at("token_ids").size(), 3U);
+  // Without --max-tokens, the output takes the room that the context leaves.
+  EXPECT_EQ(RunJson("generate", {"--prompt-ids", prompt_, "--ignore-eos", "--max-context", "101"})
+                .at("token_ids"),
+            Json(tokens_));
+}
+
+TEST_F(Tool, ASeedSelectsTheDraws) {
+  const auto draw = [&](const std::string& seed) {
+    return RunJson("generate", {"--prompt", "a", "--max-tokens", "8", "--temperature", "1.5",
+                                "--top-k", "2147483648", "--top-p", "0.9999999", "--seed", seed});
+  };
+  EXPECT_EQ(draw("7"), draw("7"));
+  EXPECT_NE(draw("7"), draw("18446744073709551615"));
+}
+
+TEST_F(Tool, AnUnimplementedPenaltyGetsANote) {
+  tiny_.Change("generation_config.json", {{"repetition_penalty", 1.1}});
+  const Outcome outcome = RunProgram(Command("generate", {"--prompt", "a", "--max-tokens", "1"}));
+  EXPECT_EQ(outcome.exit_status, 0);
+  EXPECT_THAT(outcome.err, HasSubstr("repetition_penalty"));
+}
+
+TEST_F(Tool, NonFiniteLogitsAreAnError) {
+  const TinyModel overflowing("llama_overflow");
+  const Outcome outcome =
+      RunProgram({REPRISE_TOOL, "generate", "--model", overflowing.path(), "--dtype", "f16",
+                  "--device", TestDevice().name(), "--prompt-ids", prompt_, "--json"});
+  EXPECT_EQ(outcome.exit_status, 1);
+  EXPECT_EQ(Json::parse(outcome.out).at("finish_reason"), "error");
+  EXPECT_THAT(outcome.err, HasSubstr("non-finite logits"));
+}
+
+TEST_F(Tool, PerplexityGivesTheReference) {
+  const Json line =
+      RunJson("perplexity", {"--prompt-ids", prompt_, "--max-context", expected_["window"].dump()});
+  EXPECT_NEAR(line.at("perplexity"), expected_.at("perplexity"), 0.005);
+  EXPECT_EQ(line.at("scored_tokens"), expected_.at("prompt_logprobs").size());
+  EXPECT_EQ(RunJson("perplexity", {"--file", tiny_.Write("text", "some text")}),
+            RunJson("perplexity", {"--text", "some text"}));
+  EXPECT_THAT(RunProgram(Command("perplexity", {"--text", "abc"})).out, HasSubstr("over 2 tokens"));
+  ExpectFailure(RunProgram(Command("perplexity", {"--text", "a"})), 1, "at least 2 tokens");
+}
+
+TEST_F(Tool, BenchAccountsForItsFigures) {
+  const auto bench = [&](const std::string& graphs) {
+    return RunJson("bench", {"--batch", "3", "--prompt-tokens", "8", "--max-tokens", "6", "--runs",
+                             "2", "--graphs", graphs});
+  };
+  const Json line = bench("on");
+  // Less the embedding table, plus three sequences of 11 tokens of 2 layers' keys and values.
+  const double step_bytes = line.at("weight_bytes").get<double>() - 259 * 48 * 4 + 3 * 11 * 256;
+  const double steps_per_s = line.at("decode_tokens_per_s").get<double>() / 3;
+  EXPECT_GT(steps_per_s, 0);
+  EXPECT_GT(line.at("prefill_tokens_per_s"), 0);
+  EXPECT_NEAR(line.at("fraction_of_read_limit"),
+              step_bytes * steps_per_s / line.at("read_limit_bytes_per_s").get<double>(), 1e-9);
+  EXPECT_LT(line.at("peak_reserved_bytes"), 64 << 20);
+  EXPECT_EQ(line.at("graphs").at("replays"), 14);
+  EXPECT_EQ(line.at("token_hash"), bench("off").at("token_hash"));
+}
+
+TEST_F(Tool, BenchRunsAShapeWithRandomWeights) {
+  const Outcome outcome =
+      RunProgram({REPRISE_TOOL, "bench", "--shape", "gpt2", "--device", TestDevice().name(),
+                  "--prompt-tokens", "2", "--max-tokens", "3", "--runs", "1", "--json"});
+  ASSERT_EQ(outcome.exit_status, 0) << outcome.err;
+  EXPECT_EQ(Json::parse(outcome.out).at("weight_bytes"), 2 * 124439808);  // GPT-2's parameters.
+}
+
+TEST_F(Tool, AWrongCommandLineExitsWith2) {
+  const Arguments wrong[] = {
+      {"--frobnicate"},        {"--max-tokens", "0"},    {"--max-tokens", "ten"},
+      {"--max-tokens", ""},    {"--max-tokens", "1e99"}, {"--seed", "-1"},
+      {"--temperature", "-1"}, {"--temperature", "nan"}, {"--temperature", "inf"},
+      {"--top-p", "1.5"},      {"--top-k", "-3"},        {"--kv-memory", "lots"},
+      {"--kv-memory", "0"},    {"--graphs", "maybe"},    {"--weights", "int3"},
+      {"--prompt-ids", "1,2"}, {"--max-context"},
+  };
+  for (Arguments flags : wrong) {
+    const std::string flag = flags[0];
+    SCOPED_TRACE(absl::StrJoin(flags, " "));
+    flags.insert(flags.begin(), {"--prompt", "a"});
+    ExpectFailure(RunProgram(Command("generate", flags)), 2, flag);
+  }
+  for (const char* ids : {"", "1,,2", "1,x", "99999999999"}) {
+    ExpectFailure(RunProgram(Command("generate", {"--prompt-ids", ids})), 2, "--prompt-ids");
+  }
+  ExpectFailure(RunProgram(Command("generate", {})), 2, "--prompt");
+  ExpectFailure(RunProgram(Command("generate", {"--promt", "a"})), 2, "--promt");
+  ExpectFailure(RunProgram({REPRISE_TOOL, "generate", "--prompt", "a"}), 2, "--model");
+  ExpectFailure(RunProgram({REPRISE_TOOL, "bench"}), 2, "--shape");
+  ExpectFailure(RunProgram({REPRISE_TOOL, "bench", "--shape", "large"}), 2, "qwen3-0.6b");
+  ExpectFailure(RunProgram({REPRISE_TOOL, "two\nlines"}), 2, "two lines");
+  ExpectFailure(RunProgram({REPRISE_TOOL}), 2, "reprise --help");
+}
+
+TEST_F(Tool, OtherFailuresExitWith1) {
+  const std::pair<Arguments, const char*> failures[] = {
+      {{"--prompt", ""}, "empty"},
+      {{"--prompt", "\xff"}, "UTF-8"},
+      {{"--prompt-file", tiny_ / "absent.txt"}, "absent.txt"},
+      {{"--prompt-ids", "259"}, "0 to 258"},
+      {{"--prompt", "abc", "--max-tokens", "254"}, "max_context of 256"},
+      {{"--prompt", "abc", "--max-context", "3"}, "max_context of 3"},
+      {{"--prompt", "abc", "--kv-memory", "8K"}, "kv_memory allows 8192"},
+  };
+  for (const auto& [flags, text] : failures) {
+    ExpectFailure(RunProgram(Command("generate", flags)), 1, text);
+  }
+  for (const auto& [model, device, text] : {std::tuple{tiny_.path(), "cpu:99", "cpu:99"},
+                                            {tiny_.path(), "abacus", "abacus"},
+                                            {tiny_ / "absent", "cpu", "absent"},
+                                            {"nobody/nothing", "cpu", "nobody/nothing"}}) {
+    ExpectFailure(RunProgram({REPRISE_TOOL, "generate", "--model", model, "--device", device,
+                              "--prompt", "a"}),
+                  1, text);
+  }
+  ExpectFailure(RunProgram(Command("bench", {"--batch", "1024", "--max-context", "16777216"})), 1,
+                "available");
+  tiny_.Change("config.json", {{"mlp_bias", true}});
+  ExpectFailure(RunProgram(Command("generate", {"--prompt", "a"})), 1, "mlp.gate_proj.bias");
+}
+
+TEST_F(Tool, AClosedPipeIsAnErrorAndNotASignal) {
+  int ends[2];
+  ASSERT_EQ(pipe(ends), 0);
+  close(ends[0]);
+  ExpectFailure(RunProgram(Command("generate", {"--prompt-ids", prompt_}), ends[1]), 1,
+                "cannot write");
+  close(ends[1]);
+}
+
+TEST_F(Tool, HelpAndVersionGoToStdout) {
+  EXPECT_THAT(RunProgram({REPRISE_TOOL, "--help"}).out, HasSubstr("perplexity"));
+  EXPECT_THAT(RunProgram({REPRISE_TOOL, "generate", "--help"}).out, HasSubstr("--prompt-ids"));
+  EXPECT_THAT(RunProgram({REPRISE_TOOL, "--version"}).out, testing::StartsWith("reprise "));
+}
+
+#ifdef REPRISE_DECODE_EXAMPLE
+TEST_F(Tool, TheExampleComparesReplayWithEager) {
+  const Outcome outcome = RunProgram({REPRISE_DECODE_EXAMPLE, tiny_.path(), TestDevice().name()});
+  EXPECT_EQ(outcome.exit_status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, testing::AllOf(HasSubstr("replay: "), HasSubstr("eager: ")));
+}
+#endif
+
+}  // namespace
+}  // namespace reprise::test
