@@ -42,7 +42,7 @@ absl::Status PrintCompletion(const decode::Request& request, const decode::Compl
                          {"logprobs", completion.logprobs},
                          {"text", completion.text},
                          {"finish_reason", decode::FinishReasonName(completion.finish_reason)}};
-  if (!completion.error.ok()) line["error"] = std::string(completion.error.message());
+  if (!completion.error.ok()) line["error"] = absl::StrCat(completion.error.message());
   return PrintJson(line);
 }
 

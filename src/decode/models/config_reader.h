@@ -59,7 +59,7 @@ class ConfigReader {
  private:
   std::string Describe(absl::string_view key) const {
     const Json* value = FindField(object_, key);
-    return absl::StrCat(DescribeJson(std::string(key)), " is ",
+    return absl::StrCat(DescribeJson(absl::StrCat(key)), " is ",
                         value == nullptr ? "missing" : DescribeJson(*value));
   }
 
