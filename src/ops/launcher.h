@@ -17,6 +17,20 @@ namespace reprise::ops {
 // The device's kernels, loaded on first use, without the tuned ones if REPRISE_KERNELS=portable.
 absl::StatusOr<const backend::Kernels*> KernelsFor(Device device);
 
+// The best kernel that accepts `params`, or null.
+template <class Params>
+const backend::Kernel<Params>* FindKernel(const backend::Kernels& kernels,
+                                          backend::Kernel<Params> backend::KernelTable::*slot,
+                                          const Params& params, const DeviceProperties& device) {
+  for (const backend::KernelTable* table : {&kernels.tuned, &kernels.portable}) {
+    const backend::Kernel<Params>& kernel = table->*slot;
+    if (kernel.launch != nullptr && (kernel.accepts == nullptr || kernel.accepts(params, device))) {
+      return &kernel;
+    }
+  }
+  return nullptr;
+}
+
 // Memory for one operator call, in stream order.
 struct Scratch {
   void* data = nullptr;
@@ -40,17 +54,9 @@ class Launcher {
 
   StreamView stream() const { return stream_; }
 
-  // The best kernel that accepts `params`, or null.
   template <class Params>
   const backend::Kernel<Params>* Find(Slot<Params> slot, const Params& params) const {
-    for (const backend::KernelTable* table : {&kernels_.tuned, &kernels_.portable}) {
-      const backend::Kernel<Params>& kernel = table->*slot;
-      if (kernel.launch != nullptr &&
-          (kernel.accepts == nullptr || kernel.accepts(params, properties_))) {
-        return &kernel;
-      }
-    }
-    return nullptr;
+    return FindKernel(kernels_, slot, params, properties_);
   }
 
   template <class Params>
