@@ -13,6 +13,7 @@
 #include "reprise/ops/convert.h"
 #include "reprise/ops/embed.h"
 #include "reprise/ops/fill_normal.h"
+#include "reprise/ops/inventory.h"
 #include "reprise/ops/linear.h"
 #include "reprise/ops/norm.h"
 #include "reprise/ops/sample.h"
