@@ -26,6 +26,7 @@ Command AddCommand(CLI::App& app, const char* name, const char* description,
   return {parser, [flags, run] { return run(*flags); }};
 }
 
+Command AddDoctor(CLI::App& app);
 Command AddGenerate(CLI::App& app);
 Command AddPerplexity(CLI::App& app);
 Command AddBench(CLI::App& app);

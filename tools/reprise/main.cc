@@ -28,7 +28,7 @@ int Main(int argc, char** argv) {
   CLI::App app("Decodes language models with graph replay, on a GPU or the CPU.", "reprise");
   app.set_version_flag("--version", "reprise " REPRISE_VERSION);
   app.require_subcommand(0, 1);
-  const Command commands[] = {AddGenerate(app), AddPerplexity(app), AddBench(app)};
+  const Command commands[] = {AddDoctor(app), AddGenerate(app), AddPerplexity(app), AddBench(app)};
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForVersion& version) {
