@@ -22,7 +22,9 @@ bool IsSmall(size_t size) { return size < kMiB; }
 // Blocks of up to half a segment share one, or the rounding could waste half of each. Larger
 // segments fragment less, and their unused end matters less the more of them a pool has.
 size_t PreferredSegmentSize(size_t size, size_t large_segments) {
-  const size_t shared = 16 * kMiB << std::min<size_t>(large_segments / 16, 3);
+  // A pool with only a few, such as a small model's, wastes no more than the rounding.
+  const size_t shared =
+      large_segments < 8 ? 0 : 16 * kMiB << std::min<size_t>(large_segments / 16, 3);
   return !IsSmall(size) && size <= shared / 2 ? shared : RoundUp(size, kSegmentAlignment);
 }
 
