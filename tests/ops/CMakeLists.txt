@@ -15,3 +15,7 @@ endforeach()
 reprise_add_test(ops_thread_counts SUITE ops BACKENDS cpu
                  COMMAND "${CMAKE_COMMAND}" -DPROGRAM=$<TARGET_FILE:ops_test>
                          -P "${CMAKE_CURRENT_SOURCE_DIR}/thread_counts.cmake")
+
+reprise_add_test_program(fatal_fault_test fatal_fault_test.cc)
+target_link_libraries(fatal_fault_test PRIVATE reprise::ops)
+reprise_add_test(fatal_fault SUITE runtime BACKENDS cuda COMMAND fatal_fault_test)

@@ -32,3 +32,14 @@ reprise_add_test(runtime SUITE runtime BACKENDS cpu COMMAND reprise_runtime_test
 reprise_add_test(runtime.two_devices SUITE runtime BACKENDS cpu
                  COMMAND reprise_runtime_test --gtest_filter=FaultInjection.Each*:HeapUse.*
                  ENVIRONMENT REPRISE_CPU_DEVICES=2)
+
+if(REPRISE_BUILD_DECODE)
+  target_sources(reprise_faulty_driver PRIVATE faulty_kernels.cc)
+  target_link_libraries(reprise_faulty_driver PRIVATE reprise::ops)
+  reprise_add_test_program(reprise_decode_fault_test decode_fault_test.cc)
+  add_dependencies(reprise_decode_fault_test reprise_faulty_driver)
+  target_link_libraries(reprise_decode_fault_test PRIVATE reprise::decode ${CMAKE_DL_LIBS})
+  target_compile_definitions(reprise_decode_fault_test PRIVATE
+                             REPRISE_FAULTY_DRIVER="$<TARGET_FILE:reprise_faulty_driver>")
+  reprise_add_test(decode_faults SUITE decode BACKENDS cpu COMMAND reprise_decode_fault_test)
+endif()

@@ -95,16 +95,6 @@ class FaultInjection : public testing::Test {
     return backend.plan.methods_called;
   }
 
-  static void ExpectNoLeak(Device device, const FaultPlan& plan) {
-    ExpectNoMemoryHeld(device);
-    EXPECT_EQ(plan.bytes, 0);
-    EXPECT_EQ(plan.streams, 0);
-    EXPECT_EQ(plan.graphs, 0);
-    EXPECT_EQ(plan.executables, 0);
-    EXPECT_EQ(plan.open_captures, 0);
-    EXPECT_LE(plan.events, 32);  // The runtime caches those of its own.
-  }
-
   const PluginFolder folder_;
 };
 

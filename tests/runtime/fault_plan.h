@@ -22,6 +22,12 @@ struct FaultPlan {
   // Whether that call was reached. If it was not, it will no longer fail.
   bool Disarm() { return std::exchange(calls_to_skip, -1) < 0; }
 
+  backend::Result Inject(const char* call) {
+    methods_called.insert(call);
+    if (method != call || calls_to_skip-- != 0) return {};
+    return {code, 999, call, "injected fault"};
+  }
+
   std::string method;
   Code code = Code::kInternal;
   int64_t calls_to_skip = -1;

@@ -16,15 +16,9 @@ FaultPlan plan;
 Driver& Cpu() { return *cpu::GetDriver(); }
 int64_t Signed(size_t bytes) { return static_cast<int64_t>(bytes); }
 
-Result Inject(const char* call) {
-  plan.methods_called.insert(call);
-  if (plan.method != call || plan.calls_to_skip-- != 0) return {};
-  return {plan.code, 999, call, "injected fault"};
-}
-
 template <class Method, class... Args>
 Result Forward(const char* call, Method method, const Args&... args) {
-  const Result injected = Inject(call);
+  const Result injected = plan.Inject(call);
   return injected.ok() ? (Cpu().*method)(args...) : injected;
 }
 
@@ -35,7 +29,7 @@ Result Count(Result result, int64_t& live, int64_t change) {
 
 // The object goes even when the call fails, as its owner has no way to try again.
 Result Destroy(const char* call, Result destroyed, int64_t& live) {
-  return Count(destroyed, live, -1).ok() ? Inject(call) : destroyed;
+  return Count(destroyed, live, -1).ok() ? plan.Inject(call) : destroyed;
 }
 
 class FaultyDriver final : public Driver {
@@ -51,7 +45,7 @@ class FaultyDriver final : public Driver {
     void* made = nullptr;
     const Result ended = Count(Cpu().EndCapture(stream, &made), plan.open_captures, -1);
     if (!ended.ok()) return ended;
-    const Result result = Count(Inject(__func__), plan.graphs, 1);
+    const Result result = Count(plan.Inject(__func__), plan.graphs, 1);
     if (result.ok()) {
       *graph = made;
     } else {

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <string>
 
+#include "conformance/fixture.h"
 #include "runtime/fault_plan.h"
 #include "support/test_support.h"
 
@@ -40,6 +41,8 @@ class PluginFolder {
     static int copies = 0;
     const std::string name = absl::StrCat("faulty", ++copies);
     std::filesystem::copy_file(REPRISE_FAULTY_DRIVER, PathOf(name));
+    std::filesystem::create_symlink(PathOf(name),
+                                    absl::StrCat(path_, "/libreprise_", name, "_kernels.so"));
     void* const library = dlopen(PathOf(name).c_str(), RTLD_NOW | RTLD_LOCAL);
     if (library == nullptr) CheckOk(Error(Code::kBadFile, dlerror()));
     return {name, *reinterpret_cast<FaultPlan* (*)()>(dlsym(library, "RepriseGetFaultPlan"))()};
@@ -48,6 +51,16 @@ class PluginFolder {
  private:
   std::string path_ = testing::TempDir() + "reprise-plugins-XXXXXX";
 };
+
+inline void ExpectNoLeak(Device device, const FaultPlan& plan) {
+  ExpectNoMemoryHeld(device);
+  EXPECT_EQ(plan.bytes, 0);
+  EXPECT_EQ(plan.streams, 0);
+  EXPECT_EQ(plan.graphs, 0);
+  EXPECT_EQ(plan.executables, 0);
+  EXPECT_EQ(plan.open_captures, 0);
+  EXPECT_LE(plan.events, 32);  // The runtime caches those of its own.
+}
 
 }  // namespace reprise::test
 
