@@ -27,7 +27,6 @@ bool Ails(const char* fault) {
 }
 
 [[noreturn]] void Hang() {
-  std::signal(SIGTERM, SIG_IGN);
   while (true) pause();
 }
 
@@ -42,8 +41,10 @@ void Babble() {
 }
 
 __attribute__((constructor)) void OnLoad() {
+  std::signal(SIGTERM, SIG_IGN);
   if (Ails("babbles")) Babble();
   if (Ails("crashes")) std::abort();
+  if (Ails("interrupts")) kill(getppid(), SIGKILL);
   if (Ails("hangs")) Hang();
   if (Ails("exits")) std::_Exit(0);
 }

@@ -59,7 +59,9 @@ class DoctorFixture : public testing::Test {
 
   Outcome Doctor(std::vector<std::string> words) const {
     words.insert(words.begin(), {REPRISE_TOOL, "doctor"});
-    for (const auto& [name, value] : variables) words.insert(words.begin(), name + "=" + value);
+    for (const auto& [name, value] : variables) {
+      words.insert(words.begin(), absl::StrCat(name, "=", value));
+    }
     words.insert(words.begin(), {"env", "-C", scratch.path()});
     std::vector<char*> arguments(words.size() + 1);
     for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();

@@ -1,4 +1,6 @@
 // One vendor's fault hides nothing else.
+#include <poll.h>
+
 #include "doctor/fixture.h"
 
 namespace reprise::test {
@@ -35,6 +37,18 @@ TEST_F(Isolation, APluginOrAnSdkThatHangsIsStopped) {
   EXPECT_EQ(Named(backends, "hangs")["status"], "broken");
   EXPECT_TRUE(HasProblem(Named(backends, "hangs"), "no answer for 2 s while loading", "--timeout"));
   EXPECT_TRUE(HasProblem(Named(backends, "musa"), "libmusart.so gave no answer", "--timeout"));
+}
+
+TEST_F(Isolation, AHungProbeEndsWithTheDoctor) {
+  Install(REPRISE_AILING, "plugins/libreprise_interruptshangs_driver.so");
+  // The probe inherits this pipe, which therefore stays open for as long as the probe lives.
+  int ends[2];
+  ASSERT_EQ(pipe(ends), 0);
+  EXPECT_EQ(Doctor({}).status, -1);
+  close(ends[1]);
+  pollfd closed = {ends[0], POLLIN, 0};
+  EXPECT_EQ(poll(&closed, 1, /*timeout=*/60000), 1);
+  close(ends[0]);
 }
 
 TEST_F(Isolation, ABackendWithNoDeviceLoadsNoOtherVendor) {

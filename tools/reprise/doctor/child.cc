@@ -168,9 +168,10 @@ absl::Status BecomeChild() {
   fcntl(kMessageFd, F_SETFD, FD_CLOEXEC);
   const rlimit no_core_file = {0, 0};
   setrlimit(RLIMIT_CORE, &no_core_file);
-  // Ctrl-C does not reach this process group, so it ends itself when its parent does.
-  std::signal(SIGTERM, [](int) { kill(-getpid(), SIGKILL); });
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  // Ctrl-C does not reach this process group, so it ends itself when its parent does. A library may
+  // take over SIGTERM, but has no use for this signal.
+  std::signal(SIGRTMAX, [](int) { kill(-getpid(), SIGKILL); });
+  prctl(PR_SET_PDEATHSIG, SIGRTMAX);
   return absl::OkStatus();
 }
 

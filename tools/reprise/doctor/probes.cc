@@ -78,7 +78,7 @@ Json PropertiesOf(Device device) {
 void ProbeDevice(Device device, const std::vector<Device>& siblings) {
   Json found = PropertiesOf(device);
   const auto ok = [&](const absl::Status& status) {
-    if (!status.ok()) found["errors"].push_back(std::string(status.message()));
+    if (!status.ok()) found["errors"].push_back(absl::StrCat(status.message()));
     return status.ok();
   };
   BeginStep("reading the memory and topology of " + device.name());
@@ -125,7 +125,7 @@ void ProbeBackend(const std::string& backend) {
   if (!opened.ok()) {
     return SendResult(
         {{"status", CodeOf(opened.status()) == Code::kNoDevice ? "no device" : "broken"},
-         {"reason", std::string(opened.status().message())}});
+         {"reason", absl::StrCat(opened.status().message())}});
   }
   std::vector<Device> devices;
   for (int index = 0; index < opened->device_count; ++index) {

@@ -103,7 +103,7 @@ void ProbeChecks(const std::string& device_name, size_t first) {
     BeginStep("running the check");
     Json record = CheckRecord(checks[i].name, "passed", "");
     if (const absl::Status status = RunCheck(device_name, checks[i], record); !status.ok()) {
-      record.update(CheckRecord(checks[i].name, "failed", std::string(status.message())));
+      record.update(CheckRecord(checks[i].name, "failed", absl::StrCat(status.message())));
     }
     SendResult(record);
   }

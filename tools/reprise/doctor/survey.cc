@@ -179,7 +179,7 @@ class BackendSurvey {
     if (backend_ != "cpu") {
       const absl::Status plugin = internal::FindPlugin(backend_, "driver").status();
       if (!plugin.ok()) {
-        SetStatus(folders_.empty() ? "absent" : "not built", std::string(plugin.message()));
+        SetStatus(folders_.empty() ? "absent" : "not built", absl::StrCat(plugin.message()));
         if (folders_.empty()) return;
         return Add(
             {"this build has no " + backend_ + " plug-in",
