@@ -35,6 +35,7 @@ void ExpectClose(const Completion& a, const Completion& b) {
 }
 
 TEST(Generator, ReplayEqualsEagerBitForBit) {
+  SKIP_WITHOUT_GRAPHS();
   const Request greedy = Ask(Ids(28, 9), 8);  // Crosses into a second page.
   const std::vector<Request> batch = {greedy, Seeded(Ask({5, 6}, 8), 1), Seeded(Ask({7}, 5), 2)};
   for (const auto& [name, dtype] : {std::pair{"llama", DType::kF32},
@@ -98,7 +99,7 @@ TEST(Generator, ANonFiniteRowFailsAloneAndLeavesNothingBehind) {
       ExpectIdentical(after.completions[row], before.completions[row]);
     }
   }
-  EXPECT_EQ(generator.graph_stats().captures, 1U);
+  EXPECT_EQ(generator.graph_stats().captures, TestDevice().Supports(Feature::kGraphs) ? 1U : 0U);
 }
 
 TEST(Generator, ARowThatFailsInAReplayKeepsItsEarlierTokens) {
@@ -234,7 +235,7 @@ TEST(Generator, LaterCallsTakeNoMoreMemory) {
   for (int32_t call = 1; call < 10; ++call) Complete(generator, Ask(Ids(call, call), 4));
   EXPECT_EQ(TestDevice().pool().stats().driver_allocations, warm.driver_allocations);
   EXPECT_LE(TestDevice().pool().stats().allocated_bytes, warm.allocated_bytes);
-  EXPECT_EQ(generator.graph_stats().captures, 1U);
+  EXPECT_EQ(generator.graph_stats().captures, TestDevice().Supports(Feature::kGraphs) ? 1U : 0U);
 }
 
 }  // namespace

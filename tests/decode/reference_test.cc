@@ -115,14 +115,14 @@ void ExpectRealModelMatches(const std::string& name) {
     decode::ModelOptions options = Limits(1, tolerance.dtype);
     options.max_context = expected.at("window");
     const decode::Model model = ValueOf(decode::Model::Load(TestDevice(), *folder, options));
-    auto replaying = ValueOf(decode::Generator::Create(model, {GraphMode::kOn, tokenizer}));
+    auto replaying = ValueOf(decode::Generator::Create(model, {ReplayIfPossible(), tokenizer}));
     const decode::Completion completion = Complete(replaying, request);
     ExpectSameDecoding(completion, expected, tolerance);
     ExpectSameScores(ValueOf(replaying.Score(request.prompt_ids)), expected, tolerance);
     if (tolerance.dtype == DType::kF32) {
       EXPECT_EQ(completion.text, expected.at("text").get<std::string>());
     }
-    EXPECT_GT(replaying.graph_stats().replays, 0U);
+    EXPECT_EQ(replaying.graph_stats().replays > 0, TestDevice().Supports(Feature::kGraphs));
     auto eager = ValueOf(decode::Generator::Create(model, {GraphMode::kOff, tokenizer}));
     EXPECT_EQ(Complete(eager, request).logprobs, completion.logprobs);
   }

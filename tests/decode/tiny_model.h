@@ -14,6 +14,11 @@
 
 namespace reprise::test {
 
+// A failed capture is an error, except on a device that has no graphs and so stays eager.
+inline GraphMode ReplayIfPossible() {
+  return TestDevice().Supports(Feature::kGraphs) ? GraphMode::kOn : GraphMode::kAuto;
+}
+
 using decode::Json;
 using Ids = std::vector<int32_t>;
 
@@ -60,7 +65,7 @@ class TinyModel : public ScratchFolder {
   }
 
   decode::Generator Open(const decode::ModelOptions& options,
-                         GraphMode graphs = GraphMode::kOn) const {
+                         GraphMode graphs = ReplayIfPossible()) const {
     return ValueOf(decode::Generator::Create(ValueOf(Load(options)),
                                              {graphs, ValueOf(decode::Tokenizer::Load(path()))}));
   }

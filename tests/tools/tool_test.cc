@@ -60,6 +60,7 @@ TEST_F(Tool, GenerateGivesTheReferenceAsJson) {
 }
 
 TEST_F(Tool, GeneratePrintsTextAndReportsOnStderr) {
+  SKIP_WITHOUT_GRAPHS();
   for (const auto& [graphs, report] : {std::pair{"on", "replay in 8 of 9"}, {"off", "(eager)"}}) {
     const Outcome outcome = RunProgram(
         Command("generate", {"--prompt-ids", prompt_, "--max-tokens", "10", "--graphs", graphs}));
@@ -140,6 +141,7 @@ TEST_F(Tool, PerplexityGivesTheReference) {
 }
 
 TEST_F(Tool, BenchAccountsForItsFigures) {
+  SKIP_WITHOUT_GRAPHS();
   const auto bench = [&](const std::string& graphs) {
     return RunJson("bench", {"--batch", "3", "--prompt-tokens", "8", "--max-tokens", "6", "--runs",
                              "2", "--graphs", graphs});
@@ -236,6 +238,7 @@ TEST_F(Tool, HelpAndVersionGoToStdout) {
 
 #ifdef REPRISE_DECODE_EXAMPLE
 TEST_F(Tool, TheExampleComparesReplayWithEager) {
+  SKIP_WITHOUT_GRAPHS();
   const Outcome outcome = RunProgram({REPRISE_DECODE_EXAMPLE, tiny_.path(), TestDevice().name()});
   EXPECT_EQ(outcome.exit_status, 0) << outcome.err;
   EXPECT_THAT(outcome.out, testing::AllOf(HasSubstr("replay: "), HasSubstr("eager: ")));
