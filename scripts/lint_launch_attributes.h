@@ -24,6 +24,7 @@ struct cudaLaunchAttribute {
   struct {
     int programmaticStreamSerializationAllowed;
     dim3 clusterDim;
+    unsigned sharedMemCarveout;
   } val;
 };
 
@@ -41,6 +42,8 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   void* pointers[] = {const_cast<Args*>(&args)};
   return cudaLaunchKernel(kernel, config->grid, config->block, pointers, 0, config->stream);
 }
+
+int __any_sync(unsigned mask, int predicate);  // NOLINT(bugprone-reserved-identifier)
 // NOLINTEND(readability-identifier-naming)
 
 #endif  // REPRISE_SCRIPTS_LINT_LAUNCH_ATTRIBUTES_H_
