@@ -8,6 +8,7 @@
 // NOLINTBEGIN(readability-identifier-naming): CUDA's names.
 enum cudaLaunchAttributeID {
   cudaLaunchAttributeClusterDimension,
+  cudaLaunchAttributePreferredSharedMemoryCarveout,
   cudaLaunchAttributeProgrammaticStreamSerialization,
 };
 
