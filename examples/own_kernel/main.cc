@@ -32,7 +32,8 @@ absl::Status Run(const char* device_name) {
   const auto step = [&] {
     // Naming the buffer is what lets the pool and graphs keep track of it.
     REPRISE_RETURN_IF_ERROR(reprise::Enqueue(stream, "AddOne", {x.memory()}, [&](void* native) {
-      return reprise::ToStatus(device, add_one(native, static_cast<float*>(x.memory().data()), kWidth));
+      return reprise::ToStatus(device,
+                               add_one(native, static_cast<float*>(x.memory().data()), kWidth));
     }));
     return ops::Linear(stream, y, x, weight);
   };

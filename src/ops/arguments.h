@@ -36,8 +36,9 @@ __attribute__((always_inline)) inline absl::Status CheckTensor(const char* name,
   const int rank = static_cast<int>(shape.size());
   bool matches = view.rank() == rank && view.dtype() == dtype &&
                  (view.stride(rank - 1) == 1 || view.dim(rank - 1) <= 1);
-  for (int axis = 0; matches && axis < rank; ++axis)
+  for (int axis = 0; matches && axis < rank; ++axis) {
     matches = shape[axis] == kAny || shape[axis] == view.shape()[axis];
+  }
   return matches ? absl::OkStatus() : Mismatch(name, view, dtype, shape);
 }
 

@@ -49,8 +49,9 @@ absl::StatusOr<backend::Kernels> LoadKernels(Device device) {
 absl::StatusOr<Scratch> Launcher::AllocateScratch(size_t bytes) const {
   absl::StatusOr<Buffer> pooled = Buffer::Allocate(stream_, bytes, where_);
   if (pooled.ok()) return Scratch{pooled->data(), *std::move(pooled)};
-  if (stream_.GetCaptureInfo().value_or(CaptureInfo{}).status != CaptureStatus::kForeign)
+  if (stream_.GetCaptureInfo().value_or(CaptureInfo{}).status != CaptureStatus::kForeign) {
     return pooled.status();
+  }
 
   constexpr size_t kAlignment = 256;
   const BufferView lent = stream_.foreign_capture_scratch();

@@ -17,8 +17,9 @@ absl::StatusOr<backend::LinearParams> CheckLinear(const TensorView& y, const Ten
   const int64_t rows = x.dim(0);
   const int64_t outputs = weight.dim(0);
   if (x.dim(1) == 0) return Invalid("x has no columns");
-  if (rows > 1 && x.stride(0) < x.dim(1))
+  if (rows > 1 && x.stride(0) < x.dim(1)) {
     return Invalid("x is ", x.ToString(), ", whose rows overlap");
+  }
   if (options.gated && outputs % 2 != 0) {
     return Invalid("a gated weight needs an even number of rows, but is ", weight.ToString());
   }

@@ -129,14 +129,16 @@ void DeviceState::RetireGraph(std::shared_ptr<void> graph, std::shared_ptr<Strea
 
 void DeviceState::CollectRetired() {
   if (retired_host_functions_.size() + retired_graphs_.size() == 0 ||
-      !ExcludeCaptures().owns_lock())
+      !ExcludeCaptures().owns_lock()) {
     return;
+  }
   retired_host_functions_.Collect(SIZE_MAX);
   // CUDA's destruction of an executable can wait for a host function on any stream, and that
   // function may be waiting for this thread. So graphs wait, unless too many have gathered.
   constexpr size_t kMaxWaitingGraphs = 256;
-  if (retired_host_functions_.size() == 0 || retired_graphs_.size() > kMaxWaitingGraphs)
+  if (retired_host_functions_.size() == 0 || retired_graphs_.size() > kMaxWaitingGraphs) {
     retired_graphs_.Collect(SIZE_MAX);
+  }
 }
 
 }  // namespace reprise::internal

@@ -77,8 +77,9 @@ class FreeList {
     Block* best = nullptr;
     for (; block != nullptr && patience > 0; block = block->next_free, --patience) {
       if (block->size >= size && (best == nullptr || block->size < best->size ||
-                                  (block->size == best->size && block->data < best->data)))
+                                  (block->size == best->size && block->data < best->data))) {
         best = block;
+      }
     }
     return best;
   }

@@ -53,8 +53,9 @@ TEST_F(EagerSections, RunAtEachReplayOverTemporariesInAnArenaOrNot) {
 TEST_F(EagerSections, GiveTheSameEagerlyAndThroughACache) {
   const Buffer value = Zeros();
   GraphCache cache({GraphMode::kOn});
-  for (int i = 0; i < 5; ++i)
+  for (int i = 0; i < 5; ++i) {
     ASSERT_OK(cache.Run(stream_, {}, [&] { return AddTwo(value, value); }));
+  }
   EXPECT_TRUE(Holds(value, Repeated(10)));
   EXPECT_EQ(cache.stats().replays, 4U);
 }

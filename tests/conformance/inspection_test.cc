@@ -113,8 +113,9 @@ TEST_F(Inspection, TheEnvironmentTurnsCheckingOn) {
   GraphCache cache;
   unsetenv("REPRISE_CHECK_GRAPHS");
   const Buffer buffer = Zeros();
-  for (int i = 0; i < 2; ++i)
+  for (int i = 0; i < 2; ++i) {
     ASSERT_OK(cache.Run(stream_, {}, [&] { return Fill(stream_, buffer, 1); }));
+  }
   EXPECT_ERROR(cache.Run(stream_, {}, [&] { return Fill(stream_, buffer, 2); }),
                Code::kIncompleteKey, "add what changed");
 }

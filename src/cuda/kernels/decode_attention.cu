@@ -24,9 +24,11 @@ constexpr int kRunElements = 2048;
 // What one block leaves for the block that merges a split context.
 template <int kHeadSize>
 struct SplitResult {
-  // Scratch holds anything, so readiness is a value that other data will not have. The merging
-  // block clears it.
-  static constexpr uint64_t kReady = 0x9d3c52e1a7b48f06;
+  // Clearing scratch would take a launch of its own. So readiness is a value that other data at
+  // this address will not have, and that the merging block clears.
+  __device__ uint64_t Ready() const {
+    return 0x9d3c52e1a7b48f06 ^ reinterpret_cast<uintptr_t>(this);
+  }
 
   uint64_t state;
   SoftmaxParts<kMaxGroup, kHeadSize> heads;
@@ -106,8 +108,9 @@ class WarpHeads {
 
   __device__ __forceinline__ explicit WarpHeads(const Shared& shared) {
 #pragma unroll
-    for (int k = 0; k < kHeadSize / 32; ++k)
+    for (int k = 0; k < kHeadSize / 32; ++k) {
       queries_[k] = LoadFragments<false>(&shared.queries[lane_ % 8][32 * k + lane_ / 8 * 8]);
+    }
   }
 
   // The run's first `count` positions exist.
@@ -174,8 +177,9 @@ class WarpHeads {
       heads.totals[head] = spoilt ? NotANumber() : total;
     }
 #pragma unroll
-    for (int i = 0; i < kHeadSize / 4; ++i)
+    for (int i = 0; i < kHeadSize / 4; ++i) {
       heads.sums[head][i / 2 * 8 + lane_ % 4 * 2 + i % 2] = sums_[i];
+    }
   }
 
  private:
@@ -239,11 +243,11 @@ __device__ __forceinline__ void WriteHeads(const DecodeShared<T, kHeadSize>& sha
 
   __syncthreads();
   if (rank < active - 1) {
-    if (thread == 0) StoreRelease(&results[rank].state, SplitResult<kHeadSize>::kReady);
+    if (thread == 0) StoreRelease(&results[rank].state, results[rank].Ready());
     return;
   }
   if (thread < active - 1) {
-    while (LoadAcquire(&results[thread].state) != SplitResult<kHeadSize>::kReady) {
+    while (LoadAcquire(&results[thread].state) != results[thread].Ready()) {
     }
     results[thread].state = 0;
   }

@@ -65,8 +65,9 @@ class WarpPrologue {
     }
 #pragma unroll
     for (int i = 0; i < kPairs; ++i) {
-      if (params_.rope != nullptr)
+      if (params_.rope != nullptr) {
         RotatePair(low[i], high[i], angles_.low.elements[i], angles_.high.elements[i]);
+      }
       head.low.elements[i] = FromFloat<T>(low[i]);
       head.high.elements[i] = FromFloat<T>(high[i]);
     }

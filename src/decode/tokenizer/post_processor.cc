@@ -48,10 +48,12 @@ absl::StatusOr<PostProcessor> PostProcessor::Parse(const Json& tokenizer) {
   REPRISE_RETURN_IF_ERROR(ForEachComponent(tokenizer, "post_processor", "processors",
                                            [&](const std::string& type, const Json& component) {
                                              if (type == "ByteLevel") return absl::OkStatus();
-                                             if (type != "TemplateProcessing")
+                                             if (type != "TemplateProcessing") {
                                                return NotSupported("this type");
-                                             if (std::exchange(has_template, true))
+                                             }
+                                             if (std::exchange(has_template, true)) {
                                                return NotSupported("a second template");
+                                             }
                                              return ReadTemplate(component, &parsed);
                                            }));
   return parsed;
