@@ -20,6 +20,7 @@ TEST_F(ToolDownload, ProgressGoesToStderrAndOnlyTheFirstTime) {
   const Outcome first = RunProgram(command);
   ASSERT_EQ(first.exit_status, 0) << first.err;
   EXPECT_THAT(first.err, testing::ContainsRegex("#\\] 100% .* MB  model.safetensors\n"));
+  EXPECT_EQ(first.err.find("  config.json"), first.err.rfind("  config.json")) << first.err;
   EXPECT_TRUE(Json::accept(first.out));
   const Outcome second = RunProgram(command);
   EXPECT_EQ(second.out, first.out);

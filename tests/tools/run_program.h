@@ -24,8 +24,8 @@ struct Outcome {
   std::string err;
 };
 
-// `stdout_descriptor`, if there is one, takes the place of the collected stdout.
-inline Outcome RunProgram(Arguments arguments, int stdout_descriptor = -1) {
+// `descriptor`, if there is one, takes the place of the program's `stream`.
+inline Outcome RunProgram(Arguments arguments, int descriptor = -1, int stream = STDOUT_FILENO) {
   const ScratchFolder folder;
   const std::string out = folder.Write("out", "");
   const std::string err = folder.Write("err", "");
@@ -33,9 +33,7 @@ inline Outcome RunProgram(Arguments arguments, int stdout_descriptor = -1) {
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, out.c_str(), O_WRONLY, 0);
   posix_spawn_file_actions_addopen(&files, STDERR_FILENO, err.c_str(), O_WRONLY, 0);
-  if (stdout_descriptor >= 0) {
-    posix_spawn_file_actions_adddup2(&files, stdout_descriptor, STDOUT_FILENO);
-  }
+  if (descriptor >= 0) posix_spawn_file_actions_adddup2(&files, descriptor, stream);
   std::vector<char*> argv;
   for (std::string& argument : arguments) argv.push_back(argument.data());
   argv.push_back(nullptr);

@@ -1,4 +1,6 @@
 // The reprise tool, run as a user runs it.
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <string>
@@ -83,9 +85,34 @@ TEST_F(Tool, APromptIsTakenAsItIsAndAFileAsItIsSaved) {
     EXPECT_EQ(RunJson("generate", {"--prompt", text, "--max-tokens", "1"}).at("prompt_ids"),
               Json(ValueOf(tokenizer_.Encode(text))));
   }
-  const std::string file = tiny_.Write("prompt.txt", "\xEF\xBB\xBFone\r\ntwo\r\n");
+  const std::string file = tiny_.Write("prompt.txt", "\xEF\xBB\xBFone\r\ntwo\r");
   EXPECT_EQ(RunJson("generate", {"--prompt-file", file, "--max-tokens", "1"}).at("prompt_ids"),
             Json(ValueOf(tokenizer_.Encode("one\ntwo\n"))));
+}
+
+// Node.js, for one, gives its child processes sockets instead of pipes.
+TEST_F(Tool, StandardInputMayBeASocket) {
+  int ends[2];
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+  ASSERT_EQ(write(ends[1], "abc", 3), 3);
+  close(ends[1]);
+  const Outcome outcome =
+      RunProgram(Command("perplexity", {"--file", "-", "--json"}), ends[0], STDIN_FILENO);
+  close(ends[0]);
+  ASSERT_EQ(outcome.exit_status, 0) << outcome.err;
+  EXPECT_EQ(Json::parse(outcome.out).at("token_ids"), Json(ValueOf(tokenizer_.Encode("abc"))));
+}
+
+TEST_F(Tool, ALongerContextIsAdvisedOnlyWhereItIsPossible) {
+  const TinyModel learned("gpt2");
+  const auto overflow = [&](const TinyModel& model, Arguments flags) {
+    flags.insert(flags.begin(), {REPRISE_TOOL, "generate", "--model", model.path(), "--device",
+                                 TestDevice().name(), "--prompt", "a", "--max-tokens", "9999"});
+    return RunProgram(flags);
+  };
+  ExpectFailure(overflow(tiny_, {}), 1, "raise max_context");
+  ExpectFailure(overflow(learned, {"--max-context", "8"}), 1, "raise max_context");
+  ExpectFailure(overflow(learned, {}), 1, "this model's limit");
 }
 
 TEST_F(Tool, StopStringsAndEndTokens) {
@@ -189,6 +216,7 @@ TEST_F(Tool, AWrongCommandLineExitsWith2) {
   ExpectFailure(RunProgram(Command("generate", {"--promt", "a"})), 2, "--promt");
   ExpectFailure(RunProgram({REPRISE_TOOL, "generate", "--prompt", "a"}), 2, "--model");
   ExpectFailure(RunProgram({REPRISE_TOOL, "bench"}), 2, "--shape");
+  ExpectFailure(RunProgram(Command("bench", {"--max-tokens", "1"})), 2, "--max-tokens");
   ExpectFailure(RunProgram({REPRISE_TOOL, "bench", "--shape", "large"}), 2, "qwen3-0.6b");
   ExpectFailure(RunProgram({REPRISE_TOOL, "two\nlines"}), 2, "two lines");
   ExpectFailure(RunProgram({REPRISE_TOOL}), 2, "reprise --help");

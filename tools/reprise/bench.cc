@@ -29,8 +29,9 @@ struct BenchFlags {
                        decode::kMaxBatch);
     AddNumber<int64_t>(app, "--prompt-tokens", prompt_tokens, "In each prompt (default 64)", 1,
                        decode::kMaxContext);
+    // The first token comes from the prefill, so one alone leaves no decode step to time.
     AddNumber<int64_t>(app, "--max-tokens", request.max_tokens,
-                       "Tokens to add to each (default 128)", 1, decode::kMaxContext);
+                       "Tokens to add to each (default 128)", 2, decode::kMaxContext);
     AddNumber<int64_t>(app, "--runs", runs, "Timed runs, after one to warm up (default 5)", 1);
     AddSamplingFlags(app, request);
   }

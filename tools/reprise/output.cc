@@ -48,7 +48,7 @@ void ProgressBar::Show(const decode::DownloadProgress& progress) {
     return;
   }
   const int tenths = std::min(static_cast<int>(share * 10), 9);
-  if (progress.finished || tenths > logged_tenths_) PrintNote(line);
+  if (progress.finished || (share < 1 && tenths > logged_tenths_)) PrintNote(line);
   logged_tenths_ = progress.finished ? 0 : tenths;
 }
 

@@ -37,11 +37,13 @@ void TextFlags::AddTo(CLI::App& app, const char* text_flag, const char* file_fla
 absl::StatusOr<TextFlags> TextFlags::WithFileRead() const {
   TextFlags read = *this;
   if (path_) {
-    REPRISE_ASSIGN_OR_RETURN(const std::string bytes,
-                             decode::ReadFile(*path_ == "-" ? "/dev/stdin" : *path_));
+    REPRISE_ASSIGN_OR_RETURN(
+        const std::string bytes,
+        *path_ == "-" ? decode::ReadFile(decode::File::StandardInput()) : decode::ReadFile(*path_));
     constexpr char kByteOrderMark[] = "\xEF\xBB\xBF";
     // As Python reads a text file, so that one saved on Windows gives the same tokens.
-    read.text_ = absl::StrReplaceAll(absl::StripPrefix(bytes, kByteOrderMark), {{"\r\n", "\n"}});
+    read.text_ = absl::StrReplaceAll(absl::StripPrefix(bytes, kByteOrderMark),
+                                     {{"\r\n", "\n"}, {"\r", "\n"}});
   }
   return read;
 }

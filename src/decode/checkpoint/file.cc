@@ -24,6 +24,8 @@ absl::StatusOr<File> File::Open(const std::string& path, int flags) {
                         "open");
 }
 
+File File::StandardInput() { return {fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "standard input"}; }
+
 File::~File() {
   if (fd_ >= 0) close(fd_);
 }

@@ -19,6 +19,9 @@ class File {
   // kUnavailable with O_CREAT, and kBadFile without.
   static absl::StatusOr<File> Open(const std::string& path, int flags);
 
+  // A duplicate of descriptor 0. Opening /dev/stdin instead fails for a socket.
+  static File StandardInput();
+
   File(File&& other) noexcept : fd_(std::exchange(other.fd_, -1)), path_(std::move(other.path_)) {}
   File& operator=(File&&) = delete;
   ~File();

@@ -131,6 +131,10 @@ class JsonBuilder final : public Json::json_sax_t {
 
 absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes) {
   REPRISE_ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDONLY));
+  return ReadFile(file, max_bytes);
+}
+
+absl::StatusOr<std::string> ReadFile(const File& file, size_t max_bytes) {
   std::string text;
   text.reserve(std::min(file.Size().value_or(0), max_bytes));  // A pipe has no size.
   std::vector<char> block(size_t{1} << 16);
@@ -140,7 +144,8 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes) 
     if (count < 0) return file.LastError(Code::kBadFile, "read");
     if (count == 0) return text;
     if (text.size() + count > max_bytes) {
-      return Error(Code::kBadFile, path, " is longer than the limit of ", max_bytes, " bytes");
+      return Error(Code::kBadFile, file.path(), " is longer than the limit of ", max_bytes,
+                   " bytes");
     }
     text.append(block.data(), count);
   }

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/strings/string_view.h"
+#include "decode/checkpoint/file.h"
 #include "reprise/status.h"
 
 namespace reprise::decode {
@@ -24,6 +25,7 @@ inline constexpr size_t kMaxJsonDepth = 64;
 // The bytes of a file or a pipe. kNotFound if it is absent, kBadFile if it is unreadable or longer
 // than `max_bytes`.
 absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes = kMaxTextFileBytes);
+absl::StatusOr<std::string> ReadFile(const File& file, size_t max_bytes = kMaxTextFileBytes);
 
 // Takes the members of one large object or array as they are parsed, so that they are never stored.
 // The container is left empty. In an array, `key` is empty.

@@ -32,7 +32,8 @@ absl::Status CheckSampling(const ops::SamplingSettings& settings) {
   return absl::OkStatus();
 }
 
-absl::Status CheckLength(const Request& request, int64_t max_context) {
+absl::Status CheckLength(const Request& request, const Model& model) {
+  const int64_t max_context = model.plan().max_context;
   const auto prompt = static_cast<int64_t>(request.prompt_ids.size());
   if (prompt == 0) return Error(Code::kInvalidArgument, "the prompt is empty; give it a token");
   if (request.max_tokens < 1) {
@@ -40,9 +41,11 @@ absl::Status CheckLength(const Request& request, int64_t max_context) {
                  ", but must be 1 or more");
   }
   if (request.max_tokens <= max_context - prompt) return absl::OkStatus();
+  const bool can_grow = model.config().rope || max_context < model.config().context;
   return Error(Code::kInvalidArgument, "a prompt of ", prompt, " tokens and max_tokens of ",
                request.max_tokens, " do not fit max_context of ", max_context,
-               "; shorten the prompt, lower max_tokens or raise max_context");
+               can_grow ? "; shorten the prompt, lower max_tokens or raise max_context"
+                        : ", which is this model's limit; shorten the prompt or lower max_tokens");
 }
 
 absl::Status CheckStops(const Request& request, const std::optional<Tokenizer>& tokenizer) {
@@ -87,7 +90,7 @@ absl::Status NonFiniteLogits(DType dtype, size_t position) {
 
 absl::StatusOr<Sequence> Sequence::Create(const Request& request, const Model& model,
                                           const std::optional<Tokenizer>& tokenizer) {
-  REPRISE_RETURN_IF_ERROR(CheckLength(request, model.plan().max_context));
+  REPRISE_RETURN_IF_ERROR(CheckLength(request, model));
   REPRISE_RETURN_IF_ERROR(CheckTokenIds(request.prompt_ids, model.config()));
   REPRISE_RETURN_IF_ERROR(CheckStops(request, tokenizer));
   Sequence sequence(request, model, tokenizer);
