@@ -2,7 +2,7 @@ reprise_add_plugin(reprise_ailing_library ailing "${CMAKE_CURRENT_BINARY_DIR}" a
 target_link_libraries(reprise_ailing_library PRIVATE reprise::ops ${CMAKE_DL_LIBS})
 
 # A MUSA runtime or plug-in, as far as the loader can tell, that needs a library which is elsewhere.
-file(GENERATE OUTPUT nothing.c CONTENT "")
+reprise_write_file("${CMAKE_CURRENT_BINARY_DIR}/nothing.c" "\n")
 foreach(name musa musart)
   add_library(reprise_empty_${name} SHARED "${CMAKE_CURRENT_BINARY_DIR}/nothing.c")
   # No real SDK has this version, so none that is installed can answer.
