@@ -2,6 +2,8 @@
 reprise_describe_sdk(cuda
   VARIABLES CUDAToolkit_ROOT CUDA_PATH CUDA_HOME
   PATHS /usr/local/cuda
+  # CoreX is often in CUDA_HOME, with an nvcc that only prints a version.
+  FOREIGN_FILES release-corex.txt bin/ixsmi
   COMPILER nvcc
   HEADER cuda_runtime.h
   RUNTIME cudart

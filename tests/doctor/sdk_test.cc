@@ -61,6 +61,17 @@ TEST_F(Sdks, AVariableThatNamesNoneIsAProblem) {
   EXPECT_FALSE(HasProblem(Named(backends, "cuda"), "CUDA_HOME", ""));
 }
 
+TEST_F(Sdks, CoreXIsNotTakenForNvidiasBecauseOfItsNvcc) {
+  for (const char* file : {"bin/clang++", "bin/nvcc", "include/cuda_runtime.h", "bin/ixsmi"}) {
+    scratch.Write(std::string("corex/") + file, "");
+  }
+  Install(REPRISE_EMPTY_LIBRARY, "corex/lib64/libcudart.so");
+  variables["COREX_ROOT"] = variables["CUDA_HOME"] = scratch / "corex";
+  const Json backends = Backends();
+  EXPECT_EQ(Named(backends, "corex")["sdks"][0]["root"], scratch / "corex");
+  EXPECT_THAT(Named(backends, "cuda")["tried"].dump(), HasSubstr("it holds the corex SDK"));
+}
+
 TEST_F(Sdks, AMissingDriverLibraryNamesItsPackage) {
   Install(REPRISE_NEEDS_MUSA, "musa/lib/libmusart.so");
   variables["MUSA_ROOT"] = scratch / "musa";

@@ -45,3 +45,16 @@ run_and_fail(${with} "ACME_HOME=${SDKS}/acme" "${CMAKE_COMMAND}" -DREPRISE_WITH_
              "-DACME_ROOT=${SDKS}/corex" -P "${SCRATCH}/absent.cmake")
 expect("REPRISE_WITH_ACME is ON, but no SDK was found. Set one of ACME_ROOT, ACME_HOME"
        "${SDKS}/corex: no bin/acmecc ${SDKS}/acme: no libabsent.so" "${SDKS}/nowhere: no such folder")
+
+# CoreX has an nvcc, and its users put it in CUDA_HOME. A real toolkit further on must be found.
+file(WRITE "${SCRATCH}/look-alike/release-corex.txt" "")
+file(COPY "${SDKS}/cuda/" DESTINATION "${SCRATCH}/look-alike")
+file(WRITE "${SCRATCH}/cuda/CMakeLists.txt" "
+  cmake_minimum_required(VERSION 3.16...3.25)
+  project(consumer NONE)
+  include([[${SOURCE}/cmake/RepriseSdk.cmake]])
+  _reprise_set(package INCLUDE_DIR [[${SOURCE}/include]])
+  reprise_find_sdk(cuda found)")
+run("${CMAKE_COMMAND}" -S "${SCRATCH}/cuda" -B "${SCRATCH}/cuda/build" -G "${GENERATOR}"
+    -C "${SAME_TOOLS}" "-DCUDAToolkit_ROOT=${SCRATCH}/look-alike" "-DCUDA_PATH=${SDKS}/cuda")
+expect("cuda SDK in ${SDKS}/cuda, for")

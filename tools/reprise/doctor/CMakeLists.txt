@@ -4,11 +4,14 @@ pkg_check_modules(libelf REQUIRED IMPORTED_TARGET libelf)
 set(layouts "")
 _reprise_get(package SDKS)
 foreach(name IN LISTS SDKS)
-  _reprise_get(${name} VARIABLES PATHS SUBDIRECTORY COMPILER HEADER RUNTIME BLAS)
+  _reprise_get(${name} VARIABLES PATHS SUBDIRECTORY COMPILER HEADER RUNTIME BLAS FOREIGN_FILES)
   list(JOIN VARIABLES "\", \"" variables)
   list(JOIN PATHS "\", \"" paths)
+  list(TRANSFORM FOREIGN_FILES REPLACE ".+" "\"\\0\"")
+  list(JOIN FOREIGN_FILES ", " foreign)
   string(APPEND layouts "{\"${name}\", {\"${variables}\"}, {\"${paths}\"}, \"${SUBDIRECTORY}\", "
-                        "\"${COMPILER}\", \"${HEADER}\", \"lib${RUNTIME}.so\", \"lib${BLAS}.so\"},\n")
+                        "\"${COMPILER}\", \"${HEADER}\", \"lib${RUNTIME}.so\", \"lib${BLAS}.so\", "
+                        "{${foreign}}},\n")
 endforeach()
 file(GENERATE OUTPUT sdk_layouts.inc CONTENT "${layouts}")
 

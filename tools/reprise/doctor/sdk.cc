@@ -52,9 +52,11 @@ std::string ReadSdkVersion(const fs::path& root) {
 
 // The system's own clang++ lives in /usr/bin, so a compiler alone does not mark an SDK.
 std::string OwnerOfRoot(const fs::path& root) {
+  const auto has = [&](const std::string& file) { return IsFile(root / file); };
   std::string owner;
   for (const SdkLayout& layout : SdkLayouts()) {
-    if (IsFile(root / "bin" / layout.compiler) && IsFile(root / "include" / layout.header) &&
+    if (std::any_of(layout.foreign_files.begin(), layout.foreign_files.end(), has)) continue;
+    if (has("bin/" + layout.compiler) && has("include/" + layout.header) &&
         (owner.empty() || !absl::StartsWith(layout.compiler, "clang"))) {
       owner = layout.backend;
     }

@@ -17,6 +17,7 @@ struct SdkLayout {
   std::string header;
   std::string runtime;  // A file name without its version, such as libmusart.so.
   std::string blas;
+  std::vector<std::string> foreign_files;  // Any of these marks another vendor's look-alike.
 };
 
 const std::vector<SdkLayout>& SdkLayouts();
