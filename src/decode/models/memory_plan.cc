@@ -29,14 +29,15 @@ std::array<int64_t, 4> ActivationWidths(const ModelConfig& config) {
 }
 
 // An unfused Linear takes its normalised input and f32 sums from the pool.
-size_t ScratchBytesPerRow(const ModelConfig& config, DType dtype) {
+std::array<size_t, 2> ScratchBytesPerRow(const ModelConfig& config, DType dtype) {
   const int64_t sums = std::max({config.hidden, config.qkv_bias ? QkvWidth(config) : 0,
                                  (config.gated_mlp ? 2 : 1) * config.intermediate});
-  return config.hidden * SizeOf(dtype) + sums * sizeof(float);
+  return {config.hidden * SizeOf(dtype), sums * sizeof(float)};
 }
 
 size_t WorkingBytesPerRow(const ModelConfig& config, DType dtype) {
-  size_t bytes = ScratchBytesPerRow(config, dtype);
+  size_t bytes = 0;
+  for (const size_t scratch : ScratchBytesPerRow(config, dtype)) bytes += scratch;
   for (const int64_t width : ActivationWidths(config)) bytes += width * SizeOf(dtype);
   return bytes;
 }
@@ -106,7 +107,10 @@ absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
 size_t GeneratorPackedBytes(Device device, const ModelConfig& config, const MemoryPlan& plan) {
   size_t bytes = PackedBytes(plan.kv_bytes) +
                  PackedBytes(plan.max_batch * config.vocabulary * sizeof(float)) +
-                 MostRows(plan) * ScratchBytesPerRow(config, plan.dtype) + WorkspaceBytes(device);
+                 WorkspaceBytes(device);
+  for (const size_t scratch : ScratchBytesPerRow(config, plan.dtype)) {
+    bytes += PackedBytes(MostRows(plan) * scratch);
+  }
   for (const int64_t width : ActivationWidths(config)) {
     bytes += PackedBytes(MostRows(plan) * width * SizeOf(plan.dtype));
   }

@@ -9,6 +9,7 @@
 #include "decode/models/rope.h"
 #include "decode/models/weight_reader.h"
 #include "reprise/backend/kernels.h"
+#include "reprise/graph.h"
 #include "reprise/ops/fill_normal.h"
 #include "reprise/pool.h"
 
@@ -45,9 +46,11 @@ absl::StatusOr<std::shared_ptr<const Decoder>> BuildDecoder(
     Device device, const ModelConfig& config, const ModelOptions& options,
     const std::vector<WeightSpec>& specs, DecoderWeights& weights, FillWeight fill) {
   REPRISE_ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(device, config, specs, options));
+  REPRISE_ASSIGN_OR_RETURN(const Stream stream, Stream::Create(device));
+  // A first capture may try graphs out on the device, which needs memory that the model will fill.
+  Graph::Capture(stream, [] { return absl::OkStatus(); }).IgnoreError();
   REPRISE_RETURN_IF_ERROR(device.pool().Trim());
   REPRISE_RETURN_IF_ERROR(CheckPlanFits(device, plan));
-  REPRISE_ASSIGN_OR_RETURN(const Stream stream, Stream::Create(device));
 
   std::vector<float> table;
   if (config.rope) table = MakeRopeTable(*config.rope, config.head_size, plan.max_context);
