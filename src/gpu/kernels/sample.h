@@ -116,8 +116,8 @@ class Candidates {
     int count;
   };
 
-  __device__ Candidates(const float* logits, int vocabulary, const ChunkSummary* summaries,
-                        float floor, List& list)
+  __device__ __forceinline__ Candidates(const float* logits, int vocabulary,
+                                        const ChunkSummary* summaries, float floor, List& list)
       : logits_(logits), vocabulary_(vocabulary), summaries_(summaries), list_(list) {
     if (threadIdx.x == 0) list.count = 0;
     __syncthreads();
@@ -129,7 +129,7 @@ class Candidates {
   }
 
   template <class Visit>
-  __device__ void operator()(float floor, const Visit& visit) const {
+  __device__ __forceinline__ void operator()(float floor, const Visit& visit) const {
     if (list_.count > kCapacity) return Scan(floor, visit);
     for (int i = static_cast<int>(threadIdx.x); i < list_.count; i += kMaxBlockThreads) {
       if (list_.entries[i].score >= floor) visit(list_.entries[i].score, list_.entries[i].token);
@@ -138,7 +138,7 @@ class Candidates {
 
  private:
   template <class Visit>
-  __device__ void Scan(float floor, const Visit& visit) const {
+  __device__ __forceinline__ void Scan(float floor, const Visit& visit) const {
     constexpr int kPerLane = kChunkSize / kGroupLanes;
     const int chunks = DivideUp(vocabulary_, kChunkSize);
     for (int chunk = static_cast<int>(threadIdx.x) / kGroupLanes; chunk < chunks;
@@ -165,9 +165,9 @@ class Candidates {
 };
 
 // The draw among the tokens that top-k and top-p keep.
-__device__ inline int DrawFiltered(const RowSampler& sampler, int vocabulary,
-                                   const ChunkSummary* summaries, float peak,
-                                   float tempered_total) {
+__device__ __forceinline__ int DrawFiltered(const RowSampler& sampler, int vocabulary,
+                                            const ChunkSummary* summaries, float peak,
+                                            float tempered_total) {
   const int chunks = DivideUp(vocabulary, kChunkSize);
   const auto top_k = static_cast<unsigned>(sampler.settings.top_k);
   const float top_p = fmaxf(sampler.settings.top_p, 0);

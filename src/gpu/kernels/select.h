@@ -23,8 +23,8 @@ __device__ __forceinline__ float FromSortKey(unsigned key) {
 // Each round sorts the range into one bin a thread and goes on with the bin where the sum crosses.
 // Weights are integers, so the order of the atomic additions does not matter.
 template <class ForEach, class Weigh>
-__device__ float FindCutoff(float low, float high, unsigned target, const ForEach& for_each,
-                            const Weigh& weigh) {
+__device__ __forceinline__ float FindCutoff(float low, float high, unsigned target,
+                                            const ForEach& for_each, const Weigh& weigh) {
   __shared__ unsigned bins[kMaxBlockThreads];
   __shared__ unsigned crossing_bin;
   __shared__ unsigned weight_above;
