@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "reprise_set_up.h"
 #include "workloads.h"
 
 namespace reprise::benchmarks {
@@ -103,20 +104,81 @@ void KernelLaunch(benchmark::State& state) {
       state, [&] { LaunchNothing(own.stream); }, [&] { own.Drain(); });
 }
 
-void GraphLaunch(benchmark::State& state) {
-  const CudaStream own;
+struct CudaGraph {
+  explicit CudaGraph(cudaStream_t stream) {
+    CheckCuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+    LaunchNothing(stream);
+    CheckCuda(cudaStreamEndCapture(stream, &graph));
+    CheckCuda(cudaGraphInstantiateWithFlags(&executable, graph, 0));
+  }
+  CudaGraph(const CudaGraph&) = delete;
+  CudaGraph& operator=(const CudaGraph&) = delete;
+  ~CudaGraph() {
+    CheckCuda(cudaGraphExecDestroy(executable));
+    CheckCuda(cudaGraphDestroy(graph));
+  }
+
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t executable = nullptr;
-  CheckCuda(cudaStreamBeginCapture(own.stream, cudaStreamCaptureModeRelaxed));
-  LaunchNothing(own.stream);
-  CheckCuda(cudaStreamEndCapture(own.stream, &graph));
-  CheckCuda(cudaGraphInstantiateWithFlags(&executable, graph, 0));
+};
+
+void GraphLaunch(benchmark::State& state) {
+  const CudaStream own;
+  const CudaGraph bare(own.stream);
   TimeQueuedCalls(
-      state, [&] { CheckCuda(cudaGraphLaunch(executable, own.stream)); }, [&] { own.Drain(); });
-  CheckCuda(cudaGraphExecDestroy(executable));
-  CheckCuda(cudaGraphDestroy(graph));
+      state, [&] { CheckCuda(cudaGraphLaunch(bare.executable, own.stream)); },
+      [&] { own.Drain(); });
 }
 
+enum class Call { kEventRecord, kEventQuery, kOperator, kCacheMiss, kGraphLaunch, kCacheHit };
+
+// One of Reprise's calls beside the bare one, on the same stream.
+template <Call kCall>
+void Overhead(benchmark::State& state) {
+  const OneNorm norm;
+  cudaStream_t stream = nullptr;
+  Check(Enqueue(norm.stream, "Lend", {}, [&](void* native) {
+    stream = static_cast<cudaStream_t>(native);
+    return absl::OkStatus();
+  }));
+  const CudaStream other;
+  const CudaGraph bare_graph(stream);
+  const Graph graph = Take(Graph::Capture(norm.stream, norm));
+  GraphCache cache({GraphMode::kOn});
+  Event event = Take(Event::Create(BenchDevice()));
+  Check(event.Record(norm.stream));
+  CheckCuda(cudaEventRecord(other.event, stream));
+  int64_t key = 0;
+
+  const auto time = [&](const auto& call, const auto& bare) {
+    TimeOverhead(
+        state, [&] { Check(call()); }, bare, [&] { norm.Drain(); });
+  };
+  const auto launch_kernel = [&] { LaunchNothing(stream); };
+  const auto launch_graph = [&] { CheckCuda(cudaGraphLaunch(bare_graph.executable, stream)); };
+  switch (kCall) {
+    case Call::kEventRecord:
+      return time([&] { return event.Record(norm.stream); },
+                  [&] { CheckCuda(cudaEventRecord(other.event, stream)); });
+    case Call::kEventQuery:
+      return time([&] { return event.Query(); }, [&] { CheckCuda(cudaEventQuery(other.event)); });
+    case Call::kOperator:
+      return time([&] { return norm(); }, launch_kernel);
+    case Call::kCacheMiss:
+      return time([&] { return cache.Run(norm.stream, {++key}, norm); }, launch_kernel);
+    case Call::kGraphLaunch:
+      return time([&] { return graph.Launch(norm.stream); }, launch_graph);
+    case Call::kCacheHit:
+      return time([&] { return cache.Run(norm.stream, {key}, norm); }, launch_graph);
+  }
+}
+
+BENCHMARK(Overhead<Call::kEventRecord>)->Name("overhead/event_record")->Iterations(500);
+BENCHMARK(Overhead<Call::kEventQuery>)->Name("overhead/event_query")->Iterations(500);
+BENCHMARK(Overhead<Call::kOperator>)->Name("overhead/operator")->Iterations(500);
+BENCHMARK(Overhead<Call::kCacheMiss>)->Name("overhead/cache_miss")->Iterations(500);
+BENCHMARK(Overhead<Call::kGraphLaunch>)->Name("overhead/graph_launch")->Iterations(500);
+BENCHMARK(Overhead<Call::kCacheHit>)->Name("overhead/cache_hit")->Iterations(500);
 REPRISE_BENCHMARK("allocate_1MiB/cudaMallocAsync", AllocateOneMiB<MallocAsync>);
 REPRISE_BENCHMARK("allocate_mixed/cudaMallocAsync", AllocateMixed<MallocAsync>);
 REPRISE_BENCHMARK("device_guard/cudaGetDevice", GetDevice);

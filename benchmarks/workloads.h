@@ -4,9 +4,11 @@
 
 #include <benchmark/benchmark.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <random>
+#include <utility>
 #include <vector>
 
 // Registers `function` as "name", on one thread and on eight. Each thread has its own stream, and a
@@ -78,20 +80,41 @@ void AllocateAmongMany(benchmark::State& state) {
   ReplaceBlocks<Allocator>(state, static_cast<size_t>(state.range(0)), 8);
 }
 
-// The host's cost of a call that queues device work. The queue is drained between short bursts, so
+inline constexpr int kBurst = 100;
+
+// The host's seconds for a burst of calls that queue device work. The queue is drained first, so
 // that the device's own pace is not what is measured.
 template <class Call, class Drain>
-void TimeQueuedCalls(benchmark::State& state, const Call& call, const Drain& drain) {
-  constexpr int kBurst = 100;
+double TimeBurst(const Call& call, const Drain& drain) {
+  drain();
+  const auto start = std::chrono::steady_clock::now();
   for (int i = 0; i < kBurst; ++i) call();
-  while (state.KeepRunningBatch(kBurst)) {
-    drain();
-    const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < kBurst; ++i) call();
-    state.SetIterationTime(
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+template <class Call, class Drain>
+void TimeQueuedCalls(benchmark::State& state, const Call& call, const Drain& drain) {
+  TimeBurst(call, drain);
+  while (state.KeepRunningBatch(kBurst)) state.SetIterationTime(TimeBurst(call, drain));
+  drain();
+}
+
+// What `call` costs beyond `bare`, which is less than either varies from run to run. So their
+// bursts alternate, and the counters are medians over the pairs.
+template <class Call, class Bare, class Drain>
+void TimeOverhead(benchmark::State& state, const Call& call, const Bare& bare, const Drain& drain) {
+  std::vector<double> bare_times;
+  std::vector<double> overheads;
+  for ([[maybe_unused]] auto _ : state) {
+    bare_times.push_back(TimeBurst(bare, drain));
+    overheads.push_back(TimeBurst(call, drain) - bare_times.back());
   }
   drain();
+  for (auto [name, times] :
+       {std::pair("bare_ns", bare_times), std::pair("overhead_ns", overheads)}) {
+    std::sort(times.begin(), times.end());
+    state.counters[name] = times[times.size() / 2] * 1e9 / kBurst;
+  }
 }
 
 }  // namespace reprise::benchmarks

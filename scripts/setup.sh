@@ -36,7 +36,11 @@ install_packages() {
   fi
   "${as_root[@]}" apt-get update -qq >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 || {
+    echo "These packages are in Debian 12, Ubuntu 24.04 and later. For older systems, see" \
+      "docs/vendors/README.md." >&2
+    return 1
+  }
 }
 
 # Configures build/ with these CMake arguments. An existing build keeps its other settings.
