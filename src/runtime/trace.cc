@@ -141,10 +141,11 @@ class DeviceTimeline {
         continue;
       }
       const auto offset = record.start->MicrosecondsSince(record.anchor->on_device);
-      const auto duration = record.end->MicrosecondsSince(*record.start);
-      if (offset.has_value() && duration.has_value()) {
+      // Both from the anchor, or rounding makes neighbours overlap, and Perfetto drops those.
+      const auto end = record.end->MicrosecondsSince(record.anchor->on_device);
+      if (offset.has_value() && end.has_value()) {
         TheTraceFile().WriteSpan(record.track, record.name, record.where,
-                                 record.anchor->on_host + *offset, *duration);
+                                 record.anchor->on_host + *offset, *end - *offset);
       }
       it = waiting_.erase(it);
     }

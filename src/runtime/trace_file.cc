@@ -1,21 +1,44 @@
 #include "runtime/trace_file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <cmath>
 #include <cstring>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "runtime/escape.h"
 #include "runtime/log.h"
 
 namespace reprise::internal {
+namespace {
+
+// Children and the ranks of a job inherit the variable, and two writers would garble one file.
+int OpenTraceOfThisProcess(const std::string& path) {
+  constexpr int kFlags = O_WRONLY | O_CREAT | O_CLOEXEC;
+  const int descriptor = open(path.c_str(), kFlags, 0666);
+  if (descriptor < 0) return descriptor;
+  if (flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return descriptor;
+  close(descriptor);
+  return open(absl::StrCat(path, ".", getpid()).c_str(), kFlags, 0666);
+}
+
+// Perfetto 52 refuses a whole file in which a string ends with an escaped backslash.
+std::string QuotedName(absl::string_view name) {
+  return absl::StrReplaceAll(Quoted(name), {{"\\\\", "\\u005c"}});
+}
+
+double ToWholeNanoseconds(double microseconds) { return std::round(microseconds * 1000) / 1000; }
+
+}  // namespace
 
 TraceFile::TraceFile(const std::string& path)
-    : descriptor_(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)),
-      process_(getpid()) {
-  if (descriptor_ >= 0 && pwrite(descriptor_, "[]\n", 3, 0) == 3) return;
+    : descriptor_(OpenTraceOfThisProcess(path)), process_(getpid()) {
+  if (descriptor_ >= 0 && ftruncate(descriptor_, 0) == 0 && pwrite(descriptor_, "[]\n", 3, 0) == 3)
+    return;
   status_ = Error(Code::kUnavailable, "REPRISE_TRACE names ", path,
                   ", which cannot be written: ", std::strerror(errno));
 }
@@ -25,9 +48,10 @@ void TraceFile::WriteSpan(const Track& track, absl::string_view name, SourceLoca
   if (getpid() != process_) return;
   const std::lock_guard lock(mutex_);
   const int group = GroupId(track.group);
+  const double from = ToWholeNanoseconds(start);
   Append(absl::StrFormat(
       R"("ph":"X","pid":%d,"tid":%d,"ts":%.3f,"dur":%.3f,"name":%s,"args":{"at":%s})", group,
-      TrackId(track), start, duration, Quoted(name),
+      TrackId(track), from, ToWholeNanoseconds(start + duration) - from, QuotedName(name),
       Quoted(absl::StrCat(where.file, ":", where.line))));
 }
 

@@ -1,17 +1,20 @@
 // REPRISE_TRACE, which is read when a process starts.
+#include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "conformance/fixture.h"
 
 namespace reprise::test {
 namespace {
 
-constexpr const char* kAwkwardName = "my \"kernel\" \\ caf\xc3\xa9\n";
+constexpr const char* kAwkwardName = "my \"kernel\" \\ caf\xc3\xa9\n\\";
 
 void RunTracedWork() {
   const Stream stream = ValueOf(Stream::Create(TestDevice()));
@@ -40,6 +43,9 @@ TEST_F(Traces, ShowStreamsCapturesReplaysAndThePoolEvenWithoutACleanExit) {
   const std::string path = std::getenv("REPRISE_TRACE");
   ASSERT_EXIT((RunTracedWork(), std::_Exit(0)), testing::ExitedWithCode(0), "");
   const auto events = nlohmann::json::parse(std::ifstream(path));
+  std::stringstream text;
+  text << std::ifstream(path).rdbuf();
+  EXPECT_THAT(text.str(), testing::Not(testing::HasSubstr(R"(\\")")));  // Perfetto misreads it.
   unlink(path.c_str());
 
   std::map<int, std::string> tracks;
@@ -63,6 +69,28 @@ TEST_F(Traces, ShowStreamsCapturesReplaysAndThePoolEvenWithoutACleanExit) {
   EXPECT_THAT(spans["stream 2"], testing::ElementsAre("Fill"));
   EXPECT_THAT(allocated, testing::Contains(3 * kMiB));
   EXPECT_EQ(allocated.back(), 0U);
+}
+
+// Ends the process, with status 0 if its trace went to a file beside `path`.
+void TraceBeside(const std::string& path) {
+  CheckOk(Buffer::AllocatePinned(TestDevice(), kSize).status());
+  const std::string ours = absl::StrCat(path, ".", getpid());
+  const bool traced = !nlohmann::json::parse(std::ifstream(ours)).empty();
+  unlink(ours.c_str());
+  std::_Exit(traced ? 0 : 1);
+}
+
+TEST_F(Traces, ASecondProcessWritesAFileOfItsOwn) {
+  setenv("REPRISE_TRACE", absl::StrCat(testing::TempDir(), "reprise-shared-", getpid()).c_str(),
+         /*overwrite=*/0);
+  const std::string path = std::getenv("REPRISE_TRACE");
+  // The parent stands in for the first process. In the child, this lock fails.
+  const int first = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+  flock(first, LOCK_EX | LOCK_NB);
+  EXPECT_EXIT(TraceBeside(path), testing::ExitedWithCode(0), "");
+  EXPECT_EQ(lseek(first, 0, SEEK_END), 0);
+  close(first);
+  unlink(path.c_str());
 }
 
 TEST_F(Traces, AFileThatCannotBeWrittenIsAnError) {
