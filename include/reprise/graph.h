@@ -66,8 +66,9 @@ class Graph {
 
   // Records the work that `body` puts on `stream`, and on streams forked from it, without running
   // it. The first refused call, or else the body's own error, is the result. Work that the body
-  // puts on any other stream is refused, as a replay would leave it out. Whether it fails or
-  // throws, the capture gives back its memory and leaves its streams usable.
+  // puts on any other stream is refused, as a replay would leave it out, and so is a wait for
+  // anything outside the capture. Whether it fails or throws, the capture gives back its memory and
+  // leaves its streams usable.
   static absl::StatusOr<Graph> Capture(StreamView stream, Body body,
                                        const CaptureOptions& options = {},
                                        SourceLocation where = SourceLocation::Current());
@@ -112,7 +113,7 @@ using EagerFunction =
 // thread and stream, after queueing all the work before the cut. It must reach memory through the
 // views that it is given, which stand for `buffers` and stay valid even for temporaries. If it
 // fails, so does Launch, and the rest of the graph does not run. It must not launch a graph of the
-// same arena.
+// same arena, nor call the GraphCache that is replaying it.
 absl::Status EagerSection(StreamView stream, const char* name, absl::Span<const BufferView> buffers,
                           EagerFunction function, SourceLocation where = SourceLocation::Current());
 

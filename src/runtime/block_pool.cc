@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runtime/access.h"
+#include "runtime/capture_state.h"
 #include "runtime/device_state.h"
 #include "runtime/log.h"
 #include "runtime/stream_state.h"
@@ -134,6 +135,11 @@ void BlockPool::SetLimit(size_t bytes) {
   limit_ = bytes;
 }
 
+size_t BlockPool::BytesBelowLimit() {
+  const Lock lock(mutex_);
+  return limit_ - std::min(limit_, stats_.reserved_bytes);
+}
+
 void BlockPool::SetUpstream(std::shared_ptr<Upstream> upstream) {
   const Lock lock(mutex_);
   upstream_.swap(upstream);
@@ -202,6 +208,7 @@ absl::StatusOr<void*> BlockPool::AllocateSegment(size_t size) {
                                          size, &data));
     return data;
   }
+  const CaptureBodyScope the_upstream_may_wait(nullptr);
   REPRISE_RETURN_IF_ERROR(device_.WhileCurrent([&]() -> absl::Status {
     REPRISE_ASSIGN_OR_RETURN(data, upstream_->Allocate(size));
     if (data == nullptr) return Error(Code::kOutOfMemory, "the upstream gave no memory");

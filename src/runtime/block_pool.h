@@ -75,6 +75,7 @@ class BlockPool {
   absl::Status Trim();
   void SetLimit(size_t bytes);
   PoolStats Stats();
+  size_t BytesBelowLimit();
 
   void SetUpstream(std::shared_ptr<Upstream> upstream);
   LentBuffers& lent() { return lent_; }

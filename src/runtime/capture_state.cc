@@ -286,12 +286,22 @@ CaptureBodyScope::CaptureBodyScope(CaptureState* capture)
 
 CaptureBodyScope::~CaptureBodyScope() { capture_of_running_body = outer_; }
 
-absl::Status CaptureBodyScope::CheckOutside(const char* call, SourceLocation where) {
-  if (capture_of_running_body == nullptr) return absl::OkStatus();
+absl::Status CaptureBodyScope::CheckOutside(const char* call, SourceLocation where,
+                                            const CaptureState* recorded_in) {
+  if (capture_of_running_body == nullptr || capture_of_running_body == recorded_in) {
+    return absl::OkStatus();
+  }
   return capture_of_running_body->Fail(
       Error(Code::kNotAllowedInCapture, Describe(call, where),
             ": the stream is not part of the capture, so a replay would leave this out; first make "
             "it wait for an event recorded in the capture"));
+}
+
+absl::Status CaptureBodyScope::CheckWaitOutside(const char* call, SourceLocation where) {
+  if (capture_of_running_body == nullptr) return absl::OkStatus();
+  return capture_of_running_body->Fail(
+      Error(Code::kNotAllowedInCapture, Describe(call, where),
+            ": a replay would not wait; wait before the capture or the launch instead"));
 }
 
 }  // namespace reprise::internal

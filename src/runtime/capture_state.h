@@ -102,8 +102,11 @@ class CaptureBodyScope {
   CaptureBodyScope& operator=(const CaptureBodyScope&) = delete;
   ~CaptureBodyScope();
 
-  // Refuses eager work inside a body, and fails its capture.
-  static absl::Status CheckOutside(const char* call, SourceLocation where);
+  // Inside a body these refuse the call, and fail the body's capture. The first is for work that is
+  // eager or goes to another capture, and the second for a wait for anything outside the capture.
+  static absl::Status CheckOutside(const char* call, SourceLocation where,
+                                   const CaptureState* recorded_in = nullptr);
+  static absl::Status CheckWaitOutside(const char* call, SourceLocation where);
 
  private:
   CaptureState* const outer_;

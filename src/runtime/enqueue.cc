@@ -68,6 +68,7 @@ absl::Status Submit(StreamState& stream, const Work& work,
   REPRISE_RETURN_IF_ERROR(device.Usable());
   const ProfilerRange range(work.name);
   if (const auto capture = stream.capture()) {
+    REPRISE_RETURN_IF_ERROR(CaptureBodyScope::CheckOutside(work.name, work.where, capture.get()));
     absl::Status status = CheckViews(device, work.buffers, work.reach, capture.get());
     if (status.ok()) {
       REPRISE_RETURN_IF_ERROR(capture->AddWork(stream, work));

@@ -76,6 +76,7 @@ absl::Status Event::Record(StreamView stream, SourceLocation where) {
     event.record = EventState::Record::kCaptured;
     return absl::OkStatus();
   }
+  REPRISE_RETURN_IF_ERROR(internal::CaptureBodyScope::CheckOutside("Event::Record", where));
   REPRISE_RETURN_IF_ERROR(record());
   event.record = EventState::Record::kQueued;
   event.on_exposed_stream = queue.exposed();
@@ -91,6 +92,7 @@ absl::Status Event::Synchronize(SourceLocation where) const {
   constexpr const char* kCall = "Event::Synchronize";
   REPRISE_RETURN_IF_ERROR(internal::CheckMayBlock(kCall, where));
   REPRISE_RETURN_IF_ERROR(state_->CheckNotCaptured(kCall, where));
+  REPRISE_RETURN_IF_ERROR(internal::CaptureBodyScope::CheckWaitOutside(kCall, where));
   return state_->device.Call(&backend::Driver::SynchronizeEvent, state_->native);
 }
 
@@ -136,6 +138,7 @@ absl::Status StreamView::Wait(const Event& event, SourceLocation where) const {
   }
   if (theirs != nullptr) return theirs->WaitEvent(*state_, target.point, wait, where);
   REPRISE_RETURN_IF_ERROR(target.CheckNotCaptured(kCall, where));
+  REPRISE_RETURN_IF_ERROR(internal::CaptureBodyScope::CheckWaitOutside(kCall, where));
   if (target.on_exposed_stream) state_->Expose();
   return wait();
 }

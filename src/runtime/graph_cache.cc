@@ -187,7 +187,9 @@ class GraphCache::Impl {
     const GraphInfo info = entry.graph->info();
     entry.owned_bytes = info.owned_bytes;
     entry.has_sections = info.eager_sections != 0;
-    if (options_.mode == GraphMode::kAuto && !options_.check_keys) entry.trial.emplace();
+    if (options_.mode == GraphMode::kAuto && !options_.check_keys) {
+      entry.trial.emplace(info.arena_bytes + info.owned_bytes);
+    }
     REPRISE_RETURN_IF_ERROR(CheckBudget(arena_bytes() + entry.owned_bytes));
     ++stats_.captures;
     return absl::OkStatus();

@@ -56,6 +56,9 @@ class ReplayTrial {
  public:
   using Work = absl::FunctionRef<absl::Status()>;
 
+  // An eager run takes `eager_bytes` from the pool, where a replay has memory of its own.
+  explicit ReplayTrial(size_t eager_bytes) : eager_bytes_(eager_bytes) {}
+
   ReplayJudge::Verdict verdict() const {
     return gave_up_ ? ReplayJudge::Verdict::kReplay : judge_.verdict();
   }
@@ -71,7 +74,9 @@ class ReplayTrial {
   };
 
   bool ReadyToTime(StreamView stream);
+  bool HasRoomForEagerRun(Device device) const;
 
+  size_t eager_bytes_;
   int untimed_runs_ = 0;
   bool gave_up_ = false;
   ReplayJudge judge_;

@@ -31,6 +31,7 @@ absl::Status StreamView::Synchronize(SourceLocation where) const {
   constexpr const char* kCall = "Stream::Synchronize";
   REPRISE_RETURN_IF_ERROR(internal::CheckMayBlock(kCall, where));
   REPRISE_RETURN_IF_ERROR(state_->CheckNotCapturing(kCall, "wait after the launch instead", where));
+  REPRISE_RETURN_IF_ERROR(internal::CaptureBodyScope::CheckWaitOutside(kCall, where));
   REPRISE_RETURN_IF_ERROR(
       state_->device().Call(&backend::Driver::SynchronizeStream, state_->native()));
   state_->device().CollectRetired();

@@ -234,6 +234,35 @@ TEST_F(GraphCaches, OneOffShapesAreNotCapturedAndMemoryLevelsOff) {
   EXPECT_EQ(pool_.stats().reserved_bytes, reserved);
 }
 
+TEST_F(GraphCaches, MeasuringNeverFailsAKeyWhoseEagerRunNoLongerFits) {
+  constexpr size_t kScratch = 8 * kMiB;
+  pool_.SetLimit(pool_.stats().reserved_bytes + kScratch);
+  const auto body = [&] {
+    REPRISE_ASSIGN_OR_RETURN(const Buffer scratch, Buffer::Allocate(stream_, kScratch));
+    return Fill(stream_, scratch.Slice(0, kSize), 1);
+  };
+  GraphCache cache;
+  for (int run = 0; run < 100; ++run) {
+    ASSERT_OK(cache.Run(stream_, {}, body));
+    ASSERT_OK(stream_.Synchronize());
+  }
+  EXPECT_EQ(cache.stats().replays, 99U);
+}
+
+TEST_F(GraphCaches, AnEagerRunThatFailsEndsTheMeasuring) {
+  GraphCache cache;
+  int failures = 0;
+  for (int run = 0; run < 100; ++run) {
+    const auto body = [&] {
+      const bool measured = run > 0 && CaptureStatusOf(stream_) == CaptureStatus::kNone;
+      return measured ? Error(Code::kOutOfMemory, "full") : Fill(stream_, output_, 1);
+    };
+    if (!cache.Run(stream_, {}, body).ok()) ++failures;
+    ASSERT_OK(stream_.Synchronize());
+  }
+  EXPECT_EQ(failures, 1);
+}
+
 TEST_F(GraphCaches, AFloodOfKeysIsForgottenAndPushesNoGraphOut) {
   GraphCache cache;
   for (int i = 0; i < 2; ++i) ASSERT_TRUE(Step(cache, kSize));

@@ -64,6 +64,25 @@ TEST_F(Refusals, WorkOnAStreamOutsideTheCapture) {
   EXPECT_TRUE(HoldsOn(other_, buffer, Repeated(0)));
 }
 
+TEST_F(Refusals, WorkOnAStreamOfAnotherCapture) {
+  const Buffer buffer = Zeros();
+  const Stream third = NewStream();
+  GraphCapture second = ValueOf(GraphCapture::Begin(third));
+  const auto body = [&] { return Fill(third, buffer, 1); };
+  EXPECT_ERROR(Graph::Capture(stream_, body), kRefused, "not part of the capture");
+  EXPECT_EQ(ValueOf(second.End()).info().nodes, 0U);
+}
+
+// A replay would run without these waits, and so read what is not yet written.
+TEST_F(Refusals, OrderingAgainstWorkOutsideTheCapture) {
+  Event event = NewEvent();
+  ASSERT_OK(event.Record(other_));
+  ExpectRefused("Event::Synchronize", [&](auto where) { return event.Synchronize(where); });
+  ExpectRefused("Stream::Synchronize", [&](auto where) { return other_.Synchronize(where); });
+  ExpectRefused("Stream::Wait", [&](auto where) { return other_.Wait(event, where); });
+  ExpectRefused("Event::Record", [&](auto where) { return event.Record(other_, where); });
+}
+
 TEST_F(Refusals, BadArgumentsAndFailedLaunches) {
   const Buffer buffer = Zeros();
   const BufferView freed = Allocate().view();
