@@ -85,6 +85,10 @@ BENCHMARK(AllocateAmongMany<Buffers>)
     ->Name("allocate_among/reprise")
     ->RangeMultiplier(10)
     ->Range(100, 100000);
+BENCHMARK(AllocateBesideMany<Buffers>)
+    ->Name("allocate_beside/reprise")
+    ->RangeMultiplier(10)
+    ->Range(100, 100000);
 // Reserved memory after ever longer runs of one random workload.
 BENCHMARK(AllocateMixed<Buffers>)->Name("reserved_after/reprise")->Iterations(100000);
 BENCHMARK(AllocateMixed<Buffers>)->Name("reserved_after/reprise")->Iterations(1000000);

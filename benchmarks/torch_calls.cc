@@ -42,6 +42,10 @@ BENCHMARK(AllocateAmongMany<TorchAllocator>)
     ->Name("allocate_among/pytorch")
     ->RangeMultiplier(10)
     ->Range(100, 100000);
+BENCHMARK(AllocateBesideMany<TorchAllocator>)
+    ->Name("allocate_beside/pytorch")
+    ->RangeMultiplier(10)
+    ->Range(100, 100000);
 BENCHMARK(AllocateMixed<TorchAllocator>)->Name("reserved_after/pytorch")->Iterations(100000);
 BENCHMARK(AllocateMixed<TorchAllocator>)->Name("reserved_after/pytorch")->Iterations(1000000);
 REPRISE_BENCHMARK("device_guard/pytorch", TorchGuard);

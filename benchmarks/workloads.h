@@ -74,6 +74,20 @@ void AllocateMixed(benchmark::State& state) {
   ReplaceBlocks<Allocator>(state, 256, 16);
 }
 
+// 256 blocks of 256 bytes to 60 KiB come and go, beside state.range(0) live blocks that are left
+// alone.
+template <class Allocator>
+void AllocateBesideMany(benchmark::State& state) {
+  Allocator allocator;
+  std::vector<typename Allocator::Handle> handles(static_cast<size_t>(2 * state.range(0)));
+  for (size_t i = 0; i < handles.size(); ++i)
+    allocator.Allocate(handles[i], size_t{256} << i / 2 % 8);
+  // Every other one goes, so that there are as many holes to choose from.
+  for (size_t i = 0; i < handles.size(); i += 2) allocator.Free(handles[i]);
+  ReplaceBlocks<Allocator>(state, 256, 8);
+  for (size_t i = 1; i < handles.size(); i += 2) allocator.Free(handles[i]);
+}
+
 // state.range(0) live blocks of 256 bytes to 60 KiB.
 template <class Allocator>
 void AllocateAmongMany(benchmark::State& state) {

@@ -2,6 +2,7 @@
 #ifndef REPRISE_GRAPH_KEY_H_
 #define REPRISE_GRAPH_KEY_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 #include <utility>
@@ -30,7 +31,14 @@ class GraphKey {
   void Add(const TensorView& view);
   void AddLayout(const TensorView& view);  // Its dtype, shape and strides, but not its memory.
 
-  friend bool operator==(const GraphKey& a, const GraphKey& b) { return a.words_ == b.words_; }
+  friend bool operator==(const GraphKey& a, const GraphKey& b) {
+    // Keys are a few words, which a loop compares sooner than memcmp is reached.
+    if (a.words_.size() != b.words_.size()) return false;
+    for (size_t i = 0; i < a.words_.size(); ++i) {
+      if (a.words_[i] != b.words_[i]) return false;
+    }
+    return true;
+  }
   template <class Hash>
   friend Hash AbslHashValue(Hash hash, const GraphKey& key) {
     return Hash::combine(std::move(hash), key.words_);

@@ -42,6 +42,7 @@ class TensorView {
   int64_t dim(int axis) const { return HasAxis(axis) ? shape_[axis] : 0; }
   int64_t stride(int axis) const { return HasAxis(axis) ? strides_[axis] : 0; }
   int64_t elements() const;
+  bool empty() const { return memory_.size() == 0; }
   bool contiguous() const;
 
   // `count` indices of `axis`, from `start`.

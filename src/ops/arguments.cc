@@ -47,8 +47,8 @@ absl::Status Mismatch(const char* name, const TensorView& view, DType dtype, Dim
                  "] with its last axis contiguous");
 }
 
-absl::Status CheckOutput(const char* name, const TensorView& output,
-                         std::initializer_list<const TensorView*> inputs) {
+absl::Status CheckStridedOutput(const char* name, const TensorView& output,
+                                std::initializer_list<const TensorView*> inputs) {
   if (output.memory().read_only()) return Invalid(name, " is read-only");
   if (output.memory().size() == 0) return absl::OkStatus();
   if (!HasDistinctElements(output)) {
@@ -60,11 +60,6 @@ absl::Status CheckOutput(const char* name, const TensorView& output,
     }
   }
   return absl::OkStatus();
-}
-
-bool SameElements(const TensorView& a, const TensorView& b) {
-  return a.data() == b.data() && a.dtype() == b.dtype() && a.shape() == b.shape() &&
-         (a.dim(0) <= 1 || a.strides() == b.strides());
 }
 
 absl::StatusOr<backend::NormSpec> CheckNorm(const NormArgs& norm, const TensorView& x) {

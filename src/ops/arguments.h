@@ -43,9 +43,28 @@ __attribute__((always_inline)) inline absl::Status CheckTensor(const char* name,
 }
 
 // That `output` can be written, and shares no memory with itself or `inputs`.
-absl::Status CheckOutput(const char* name, const TensorView& output,
-                         std::initializer_list<const TensorView*> inputs);
-bool SameElements(const TensorView& a, const TensorView& b);
+absl::Status CheckStridedOutput(const char* name, const TensorView& output,
+                                std::initializer_list<const TensorView*> inputs);
+inline absl::Status CheckOutput(const char* name, const TensorView& output,
+                                std::initializer_list<const TensorView*> inputs) {
+  const auto begin = [](const TensorView& view) {
+    return reinterpret_cast<uintptr_t>(view.data());
+  };
+  // Plain rows that lie apart from every input need no closer look.
+  bool plain = !output.memory().read_only() && output.rank() == 2 && output.stride(1) == 1 &&
+               output.stride(0) >= output.dim(1);
+  for (const TensorView* input : inputs) {
+    plain &= begin(*input) >= begin(output) + output.memory().size() ||
+             begin(output) >= begin(*input) + input->memory().size();
+  }
+  return plain ? absl::OkStatus() : CheckStridedOutput(name, output, inputs);
+}
+
+// Whether two matrices are the same memory, laid out alike.
+inline bool SameElements(const TensorView& a, const TensorView& b) {
+  return a.data() == b.data() && a.dtype() == b.dtype() && a.dim(0) == b.dim(0) &&
+         a.dim(1) == b.dim(1) && (a.dim(0) <= 1 || a.stride(0) == b.stride(0));
+}
 
 // An absent view for a weight that is null.
 inline const TensorView& ViewOf(const Weight* weight) {

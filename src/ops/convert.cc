@@ -22,7 +22,7 @@ absl::Status Convert(StreamView stream, const TensorView& dst, const TensorView&
                      ", but they must have one shape, of rank 1 or 2");
     }
     REPRISE_RETURN_IF_ERROR(CheckOutput("dst", dst, {&src}));
-    if (dst.elements() == 0) return absl::OkStatus();
+    if (dst.empty()) return absl::OkStatus();
     return launcher.Launch(
         &backend::KernelTable::convert,
         backend::ConvertParams{src.rank() == 2 ? src.dim(0) : 1, src.dim(src.rank() - 1),

@@ -22,7 +22,7 @@ absl::Status Embed(StreamView stream, const TensorView& out, const TensorView& t
           CheckTensor("positions", learned.positions, DType::kI32, tokens.shape()));
     }
     REPRISE_RETURN_IF_ERROR(CheckOutput("out", out, {&tokens, &learned.positions}));
-    if (out.elements() == 0) return absl::OkStatus();
+    if (out.empty()) return absl::OkStatus();
     return launcher.Launch(
         &backend::KernelTable::embed,
         backend::EmbedParams{dtype, out.dim(0), out.dim(1), DataOf<int32_t>(tokens), words.data(),

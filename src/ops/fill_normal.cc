@@ -11,7 +11,7 @@ absl::Status FillNormal(StreamView stream, const TensorView& out, uint64_t seed,
     REPRISE_RETURN_IF_ERROR(CheckFloat("out", out));
     if (!out.contiguous()) return Invalid("out is ", out.ToString(), ", but must be contiguous");
     REPRISE_RETURN_IF_ERROR(CheckOutput("out", out, {}));
-    if (out.elements() == 0) return absl::OkStatus();
+    if (out.empty()) return absl::OkStatus();
     return launcher.Launch(
         &backend::KernelTable::fill_normal,
         backend::FillNormalParams{out.dtype(), out.elements(), out.data(), seed, mean, deviation});

@@ -52,6 +52,10 @@ absl::Status ComposeLinear(const Launcher& launcher, const backend::LinearParams
     REPRISE_RETURN_IF_ERROR(launcher.Launch(
         &backend::KernelTable::norm, backend::NormParams{matmul.dtype, matmul.rows, matmul.inputs,
                                                          params.matmul.x, matmul.x, params.norm}));
+    // The norm may have been all that the fused kernel lacked.
+    const backend::LinearParams rest = {matmul, {}, params.epilogue};
+    if (const auto* fused = launcher.Find(&backend::KernelTable::linear, rest))
+      return launcher.Launch(*fused, rest);
   }
   const backend::EpilogueSpec& epilogue = params.epilogue;
   if (epilogue.activation == Activation::kNone && !epilogue.gated && epilogue.bias == nullptr &&
@@ -78,7 +82,7 @@ absl::Status Linear(StreamView stream, const TensorView& y, const TensorView& x,
   const auto run = [&](const Launcher& launcher) -> absl::Status {
     REPRISE_ASSIGN_OR_RETURN(const backend::LinearParams params,
                              CheckLinear(y, x, weight.view(), options));
-    if (y.elements() == 0) return absl::OkStatus();
+    if (y.empty()) return absl::OkStatus();
     const auto* fused = launcher.Find(&backend::KernelTable::linear, params);
     return fused != nullptr ? launcher.Launch(*fused, params) : ComposeLinear(launcher, params);
   };

@@ -15,7 +15,7 @@ absl::Status Norm(StreamView stream, const TensorView& y, const TensorView& x, c
                                                : CheckOutput("y", y, {&x}));
     if (norm.kind == NormKind::kNone) return Invalid("the norm has no kind");
     REPRISE_ASSIGN_OR_RETURN(const backend::NormSpec spec, CheckNorm(norm, x));
-    if (y.elements() == 0) return absl::OkStatus();
+    if (y.empty()) return absl::OkStatus();
     return launcher.Launch(
         &backend::KernelTable::norm,
         backend::NormParams{x.dtype(), x.dim(0), x.dim(1), RowsOf(x), RowsOf(y), spec});

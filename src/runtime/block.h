@@ -32,6 +32,10 @@ struct alignas(64) Block {
     generation.store(generation.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
 
+  bool IsKnownUser(const StreamState& stream) const {
+    return home == &stream || latest_user.load(std::memory_order_relaxed) == &stream;
+  }
+
   std::atomic<uint64_t> generation{1};
   char* data = nullptr;
   size_t size = 0;

@@ -62,9 +62,7 @@ class BlockPool {
 
   // Keeps `block` out of the pool, once freed, until `stream` has finished with it.
   void AddUser(Block& block, StreamState& stream) {
-    if (block.home != &stream && block.latest_user.load(std::memory_order_relaxed) != &stream) {
-      AddOtherUser(block, stream);
-    }
+    if (!block.IsKnownUser(stream)) AddOtherUser(block, stream);
   }
 
   // A record that names memory which belongs to another block.

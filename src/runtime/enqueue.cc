@@ -47,38 +47,58 @@ absl::Status CheckViews(const DeviceState& device, absl::Span<const BufferView> 
   return absl::OkStatus();
 }
 
-absl::Status SubmitEagerly(StreamState& stream, const Work& work,
-                           absl::FunctionRef<absl::Status(void*)> launch) {
+// Whether `view` is sound and already declared on `stream`, as nearly all are.
+bool NeedsNothing(const BufferView& view, const StreamState& stream) {
+  const Block* block = Access::BlockOf(view);
+  if (block == nullptr) return view.size() == 0 && view.valid();
+  return view.valid() && !Access::WasFreed(view) && Access::DeviceOf(view) == &stream.device() &&
+         block->temporary_of.load(std::memory_order_acquire) == nullptr &&
+         block->IsKnownUser(stream);
+}
+
+__attribute__((noinline)) absl::Status Declare(StreamState& stream, const Work& work) {
   REPRISE_RETURN_IF_ERROR(CheckViews(stream.device(), work.buffers, work.reach, nullptr));
-  const TraceSpan span(work.name, work.where, &stream);
   for (const BufferView& view : work.buffers) {
-    if (view.tracked() && view.size() != 0) {
-      Block& block = *Access::BlockOf(view);
-      block.pool->AddUser(block, stream);
-    }
+    if (view.size() != 0) HoldBackFor(stream, view);
   }
-  return stream.device().WhileCurrent([&] { return launch(stream.native()); });
+  return absl::OkStatus();
+}
+
+__attribute__((cold, noinline)) absl::Status NameTheCall(const absl::Status& error,
+                                                         const Work& work) {
+  return Annotate(error, Describe(work.name, work.where));
+}
+
+__attribute__((noinline)) absl::Status SubmitToCapture(
+    StreamState& stream, const Work& work, absl::FunctionRef<absl::Status(void*)> launch) {
+  const auto capture = stream.capture();
+  if (capture == nullptr) return Submit(stream, work, launch);  // It has just ended.
+  REPRISE_RETURN_IF_ERROR(CaptureBodyScope::CheckOutside(work.name, work.where, capture.get()));
+  absl::Status status = CheckViews(stream.device(), work.buffers, work.reach, capture.get());
+  if (status.ok()) {
+    REPRISE_RETURN_IF_ERROR(capture->AddWork(stream, work));
+    status = stream.device().WhileCurrent([&] { return launch(stream.native()); });
+  }
+  return status.ok() ? status : capture->Fail(NameTheCall(status, work));
 }
 
 }  // namespace
 
 absl::Status Submit(StreamState& stream, const Work& work,
                     absl::FunctionRef<absl::Status(void*)> launch) {
-  DeviceState& device = stream.device();
-  REPRISE_RETURN_IF_ERROR(device.Usable());
+  REPRISE_RETURN_IF_ERROR(stream.device().Usable());
   const ProfilerRange range(work.name);
-  if (const auto capture = stream.capture()) {
-    REPRISE_RETURN_IF_ERROR(CaptureBodyScope::CheckOutside(work.name, work.where, capture.get()));
-    absl::Status status = CheckViews(device, work.buffers, work.reach, capture.get());
-    if (status.ok()) {
-      REPRISE_RETURN_IF_ERROR(capture->AddWork(stream, work));
-      status = device.WhileCurrent([&] { return launch(stream.native()); });
-    }
-    return status.ok() ? status : capture->Fail(Annotate(status, Describe(work.name, work.where)));
-  }
+  if (stream.capturing()) return SubmitToCapture(stream, work, launch);
   REPRISE_RETURN_IF_ERROR(CaptureBodyScope::CheckOutside(work.name, work.where));
-  absl::Status status = SubmitEagerly(stream, work, launch);
-  if (!status.ok()) status = Annotate(status, Describe(work.name, work.where));
+  for (const BufferView& view : work.buffers) {
+    if (NeedsNothing(view, stream)) continue;
+    if (const absl::Status status = Declare(stream, work); !status.ok())
+      return NameTheCall(status, work);
+    break;
+  }
+  const TraceSpan span(work.name, work.where, &stream);
+  absl::Status status = stream.device().WhileCurrent([&] { return launch(stream.native()); });
+  if (!status.ok()) status = NameTheCall(status, work);
   return status;
 }
 

@@ -9,6 +9,7 @@
 #include "runtime/graph_state.h"
 #include "runtime/log.h"
 #include "runtime/replay_trial.h"
+#include "runtime/stream_state.h"
 
 namespace reprise {
 namespace {
@@ -26,6 +27,18 @@ class GraphCache::Impl {
   explicit Impl(const GraphCacheOptions& options) : options_(WithEnvironment(options)) {}
 
   absl::Status Run(StreamView stream, const GraphKey& key, Graph::Body body, SourceLocation where) {
+    // A loop's key is usually its last one, which needs no hashing.
+    const internal::StreamState& queue = internal::Access::State(stream);
+    if (!graphs_.empty() && graphs_.front().key == key && OnlyLaunches(graphs_.front()) &&
+        !queue.capturing() && !queue.exposed() && stream.device() == *device_) {
+      absl::Status status = Replay(graphs_.front(), stream, where);
+      if (status.ok() || CodeOf(status) != Code::kStaleGraph) return status;
+    }
+    return LookUpAndRun(stream, key, body, where);
+  }
+
+  __attribute__((noinline)) absl::Status LookUpAndRun(StreamView stream, const GraphKey& key,
+                                                      Graph::Body body, SourceLocation where) {
     REPRISE_ASSIGN_OR_RETURN(const CaptureInfo capture, stream.GetCaptureInfo());
     if (capture.status != CaptureStatus::kNone) return body();
     if (options_.mode == GraphMode::kOff) return RunEagerly(body);
@@ -47,8 +60,7 @@ class GraphCache::Impl {
       seen_.splice(seen_.begin(), seen_, entry);
       return RunEagerly(body);
     }
-    if (entry->graph.has_value() && !options_.check_keys && !entry->trial.has_value() &&
-        !entry->has_sections) {
+    if (entry->graph.has_value() && OnlyLaunches(*entry)) {
       graphs_.splice(graphs_.begin(), graphs_, entry);
       absl::Status status = Replay(*entry, stream, where);
       if (status.ok() || CodeOf(status) != Code::kStaleGraph) return status;
@@ -89,6 +101,11 @@ class GraphCache::Impl {
 
   // Keys without a graph are remembered apart, so that one-off shapes never push graphs out.
   static constexpr size_t kMaxSeenKeys = 4096;
+
+  // Whether a hit runs none of the user's code.
+  bool OnlyLaunches(const Entry& entry) const {
+    return !options_.check_keys && !entry.trial.has_value() && !entry.has_sections;
+  }
 
   size_t arena_bytes() const { return arena_.has_value() ? arena_->capacity() : 0; }
   size_t bytes() const { return arena_bytes() + owned_bytes_; }
