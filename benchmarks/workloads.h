@@ -80,8 +80,9 @@ template <class Allocator>
 void AllocateBesideMany(benchmark::State& state) {
   Allocator allocator;
   std::vector<typename Allocator::Handle> handles(static_cast<size_t>(2 * state.range(0)));
-  for (size_t i = 0; i < handles.size(); ++i)
+  for (size_t i = 0; i < handles.size(); ++i) {
     allocator.Allocate(handles[i], size_t{256} << i / 2 % 8);
+  }
   // Every other one goes, so that there are as many holes to choose from.
   for (size_t i = 0; i < handles.size(); i += 2) allocator.Free(handles[i]);
   ReplaceBlocks<Allocator>(state, 256, 8);

@@ -1,6 +1,5 @@
 #include "ops/arguments.h"
 
-#include <cmath>
 #include <string>
 
 #include "absl/strings/str_join.h"
@@ -60,22 +59,6 @@ absl::Status CheckStridedOutput(const char* name, const TensorView& output,
     }
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<backend::NormSpec> CheckNorm(const NormArgs& norm, const TensorView& x) {
-  const TensorView& weight = ViewOf(norm.weight);
-  const TensorView& bias = ViewOf(norm.bias);
-  if (norm.kind == NormKind::kNone) {
-    if (weight.present() || bias.present()) return Invalid("the norm has weights but no kind");
-    return backend::NormSpec{};
-  }
-  REPRISE_RETURN_IF_ERROR(CheckTensor("the norm's weight", weight, x.dtype(), {x.dim(1)}));
-  REPRISE_RETURN_IF_ERROR(CheckOptional("the norm's bias", norm.bias, x.dtype(), {x.dim(1)}));
-  if (norm.kind == NormKind::kRms && bias.present()) return Invalid("an RMS norm takes no bias");
-  if (!std::isfinite(norm.epsilon) || norm.epsilon < 0) {
-    return Invalid("the norm's epsilon is ", norm.epsilon, ", but must be finite and not negative");
-  }
-  return backend::NormSpec{norm.kind, norm.epsilon, weight.data(), bias.data()};
 }
 
 }  // namespace reprise::ops

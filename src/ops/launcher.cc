@@ -12,22 +12,6 @@
 namespace reprise::ops {
 namespace {
 
-// A list that only grows, so that operators look it up without a lock.
-struct LoadedKernels {
-  Device device;
-  backend::Kernels kernels;
-  const LoadedKernels* next;
-};
-std::atomic<const LoadedKernels*> loaded_kernels{nullptr};
-
-const backend::Kernels* FindLoaded(Device device) {
-  for (const LoadedKernels* entry = loaded_kernels.load(std::memory_order_acquire);
-       entry != nullptr; entry = entry->next) {
-    if (entry->device == device) return &entry->kernels;
-  }
-  return nullptr;
-}
-
 absl::StatusOr<backend::Kernels> LoadKernels(Device device) {
   const char* setting = std::getenv("REPRISE_KERNELS");
   const absl::string_view choice = setting == nullptr || *setting == '\0' ? "tuned" : setting;
@@ -70,12 +54,13 @@ absl::StatusOr<Scratch> Launcher::AllocateScratch(size_t bytes) const {
 }
 
 absl::StatusOr<const backend::Kernels*> KernelsFor(Device device) {
-  if (const backend::Kernels* kernels = FindLoaded(device)) return kernels;
+  if (const LoadedKernels* loaded = FindLoaded(device)) return &loaded->kernels;
   static auto* const mutex = new std::mutex;
   const std::lock_guard lock(*mutex);
-  if (const backend::Kernels* kernels = FindLoaded(device)) return kernels;
+  if (const LoadedKernels* loaded = FindLoaded(device)) return &loaded->kernels;
   REPRISE_ASSIGN_OR_RETURN(const backend::Kernels kernels, LoadKernels(device));
-  const auto* entry = new LoadedKernels{device, kernels, loaded_kernels.load()};
+  const auto* entry = new LoadedKernels{device, device.properties(), device.index(), kernels,
+                                        loaded_kernels.load()};
   loaded_kernels.store(entry, std::memory_order_release);
   return &entry->kernels;
 }

@@ -3,6 +3,7 @@
 #define REPRISE_OPS_LAUNCHER_H_
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <tuple>
 
@@ -16,6 +17,24 @@ namespace reprise::ops {
 
 // The device's kernels, loaded on first use, without the tuned ones if REPRISE_KERNELS=portable.
 absl::StatusOr<const backend::Kernels*> KernelsFor(Device device);
+
+// A device and its kernels, kept together because every operator call wants them all.
+struct LoadedKernels {
+  Device device;
+  const DeviceProperties& properties;
+  int index;
+  backend::Kernels kernels;
+  const LoadedKernels* next;
+};
+// A list that only grows, so that operators look it up without a lock.
+inline std::atomic<const LoadedKernels*> loaded_kernels{nullptr};
+
+// Null until KernelsFor has succeeded.
+inline const LoadedKernels* FindLoaded(Device device) {
+  const LoadedKernels* entry = loaded_kernels.load(std::memory_order_acquire);
+  while (entry != nullptr && entry->device != device) entry = entry->next;
+  return entry;
+}
 
 // The best kernel that accepts `params`, or null.
 template <class Params>
@@ -43,49 +62,43 @@ class Launcher {
   template <class Params>
   using Slot = backend::Kernel<Params> backend::KernelTable::*;
 
-  Launcher(StreamView stream, Device device, void* native, const backend::Kernels& kernels,
-           SourceLocation where)
-      : stream_(stream),
-        device_(device),
-        properties_(device.properties()),
-        native_(native),
-        kernels_(kernels),
-        where_(where) {}
+  Launcher(StreamView stream, void* native, const LoadedKernels& loaded, SourceLocation where)
+      : stream_(stream), native_(native), loaded_(loaded), where_(where) {}
 
   StreamView stream() const { return stream_; }
 
   template <class Params>
   const backend::Kernel<Params>* Find(Slot<Params> slot, const Params& params) const {
-    return FindKernel(kernels_, slot, params, properties_);
+    return FindKernel(loaded_.kernels, slot, params, loaded_.properties);
   }
 
   template <class Params>
   absl::Status Launch(const backend::Kernel<Params>& kernel, const Params& params) const {
     Scratch scratch;
     if (kernel.scratch_bytes != nullptr) {
-      REPRISE_ASSIGN_OR_RETURN(scratch, AllocateScratch(kernel.scratch_bytes(params, properties_)));
+      REPRISE_ASSIGN_OR_RETURN(scratch,
+                               AllocateScratch(kernel.scratch_bytes(params, loaded_.properties)));
     }
     void* const state =
-        kernels_.capture.prepare == nullptr ? nullptr : KernelStateOfCapture(stream_);
+        loaded_.kernels.capture.prepare == nullptr ? nullptr : KernelStateOfCapture(stream_);
     const backend::Result result =
-        kernel.launch(params, {&properties_, device_.index(), native_, scratch.data, state});
-    return result.ok() ? absl::OkStatus() : ToStatus(device_, result);
+        kernel.launch(params, {&loaded_.properties, loaded_.index, native_, scratch.data, state});
+    return result.ok() ? absl::OkStatus() : ToStatus(loaded_.device, result);
   }
 
   template <class Params>
   absl::Status Launch(Slot<Params> slot, const Params& params) const {
     if (const auto* kernel = Find(slot, params)) return Launch(*kernel, params);
-    return Error(Code::kUnsupported, device_.name(), " has no kernel for this dtype and size");
+    return Error(Code::kUnsupported, loaded_.device.name(),
+                 " has no kernel for this dtype and size");
   }
 
   absl::StatusOr<Scratch> AllocateScratch(size_t bytes) const;
 
  private:
   const StreamView stream_;
-  const Device device_;
-  const DeviceProperties& properties_;
   void* const native_;
-  const backend::Kernels& kernels_;
+  const LoadedKernels& loaded_;
   const SourceLocation where_;
   mutable size_t borrowed_bytes_ = 0;  // Of the stream's foreign-capture scratch.
 };
@@ -109,14 +122,19 @@ absl::Status RunOperator(StreamView stream, const char* name, const Views& views
   };
   const auto launch = [&](void* native) -> absl::Status {
     const Device device = stream.device();
-    for (const BufferView& buffer : buffers) {
-      if (buffer.kind() == MemoryKind::kPinned && !device.Supports(Feature::kMappedPinnedMemory)) {
+    const LoadedKernels* loaded = FindLoaded(device);
+    if (loaded == nullptr) {
+      REPRISE_RETURN_IF_ERROR(KernelsFor(device).status());
+      loaded = FindLoaded(device);
+    }
+    if (!loaded->properties.Supports(Feature::kMappedPinnedMemory)) {
+      for (const BufferView& buffer : buffers) {
+        if (buffer.kind() != MemoryKind::kPinned) continue;
         return Error(Code::kUnsupported, "kernels on ", device.name(),
                      " cannot use pinned memory; copy it to the device");
       }
     }
-    REPRISE_ASSIGN_OR_RETURN(const backend::Kernels* kernels, KernelsFor(device));
-    return body(Launcher(stream, device, native, *kernels, where));
+    return body(Launcher(stream, native, *loaded, where));
   };
   return Enqueue(stream, name, buffers, arguments, launch, where);
 }

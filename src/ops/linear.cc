@@ -54,8 +54,9 @@ absl::Status ComposeLinear(const Launcher& launcher, const backend::LinearParams
                                                          params.matmul.x, matmul.x, params.norm}));
     // The norm may have been all that the fused kernel lacked.
     const backend::LinearParams rest = {matmul, {}, params.epilogue};
-    if (const auto* fused = launcher.Find(&backend::KernelTable::linear, rest))
+    if (const auto* fused = launcher.Find(&backend::KernelTable::linear, rest)) {
       return launcher.Launch(*fused, rest);
+    }
   }
   const backend::EpilogueSpec& epilogue = params.epilogue;
   if (epilogue.activation == Activation::kNone && !epilogue.gated && epilogue.bias == nullptr &&

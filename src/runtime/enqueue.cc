@@ -92,8 +92,9 @@ absl::Status Submit(StreamState& stream, const Work& work,
   REPRISE_RETURN_IF_ERROR(CaptureBodyScope::CheckOutside(work.name, work.where));
   for (const BufferView& view : work.buffers) {
     if (NeedsNothing(view, stream)) continue;
-    if (const absl::Status status = Declare(stream, work); !status.ok())
+    if (const absl::Status status = Declare(stream, work); !status.ok()) {
       return NameTheCall(status, work);
+    }
     break;
   }
   const TraceSpan span(work.name, work.where, &stream);

@@ -37,8 +37,10 @@ double ToWholeNanoseconds(double microseconds) { return std::round(microseconds 
 
 TraceFile::TraceFile(const std::string& path)
     : descriptor_(OpenTraceOfThisProcess(path)), process_(getpid()) {
-  if (descriptor_ >= 0 && ftruncate(descriptor_, 0) == 0 && pwrite(descriptor_, "[]\n", 3, 0) == 3)
+  if (descriptor_ >= 0 && ftruncate(descriptor_, 0) == 0 &&
+      pwrite(descriptor_, "[]\n", 3, 0) == 3) {
     return;
+  }
   status_ = Error(Code::kUnavailable, "REPRISE_TRACE names ", path,
                   ", which cannot be written: ", std::strerror(errno));
 }

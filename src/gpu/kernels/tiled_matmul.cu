@@ -37,8 +37,9 @@ class Operand {
 
   __device__ __forceinline__ void Stage(StagedTile& tile) const {
 #pragma unroll
-    for (int i = 0; i < kShare; ++i)
+    for (int i = 0; i < kShare; ++i) {
       tile[threadIdx.x % kTileDepth][RowOf(i)] = ToFloat(fetched_[i]);
+    }
   }
 
  private:
