@@ -1,7 +1,7 @@
 reprise_add_test_program(ops_test harness.cc attention_rig.cc attention_test.cc capture_test.cc
   checksum_test.cc
   convert_test.cc embed_test.cc far_offset_test.cc fill_normal_test.cc linear_test.cc norm_test.cc
-  sample_test.cc)
+  padding_test.cc sample_test.cc)
 target_link_libraries(ops_test PRIVATE reprise::ops)
 
 reprise_add_test(ops SUITE ops BACKENDS cpu standin cuda COMMAND ops_test)
