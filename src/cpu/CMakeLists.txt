@@ -4,7 +4,12 @@ list(TRANSFORM driver_sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
 target_sources(reprise_runtime PRIVATE ${driver_sources})
 
 if(REPRISE_BUILD_OPS)
-  target_sources(reprise_ops PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}/kernels/kernels.cc")
+  file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cc)
+  add_library(reprise_cpu_kernels OBJECT ${kernel_sources})
+  reprise_configure_target(reprise_cpu_kernels)
+  set_target_properties(reprise_cpu_kernels PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  target_link_libraries(reprise_cpu_kernels PRIVATE reprise::runtime PkgConfig::highway)
+  target_sources(reprise_ops PRIVATE $<TARGET_OBJECTS:reprise_cpu_kernels>)
   # Allowed, as the target belongs to another directory, by policy CMP0079.
   target_link_libraries(reprise_ops PRIVATE PkgConfig::highway)
 endif()

@@ -4,11 +4,12 @@
 
 #include "reprise/backend/driver.h"
 #include "reprise/backend/kernels.h"
+#include "reprise/status.h"
 
 namespace reprise::cpu {
 
-backend::Driver* GetDriver();          // In reprise::runtime.
-const backend::Kernels* GetKernels();  // In reprise::ops.
+backend::Driver* GetDriver();                          // In reprise::runtime.
+absl::StatusOr<const backend::Kernels*> GetKernels();  // In reprise::ops.
 
 }  // namespace reprise::cpu
 

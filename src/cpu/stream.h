@@ -35,7 +35,7 @@ class Command {
 
  private:
   void (*run_)(const void* stored, Team& team);
-  alignas(void*) unsigned char storage_[184] = {};
+  alignas(void*) unsigned char storage_[376] = {};
 };
 
 using CommandList = std::vector<Command>;

@@ -48,7 +48,8 @@ endif()
 
 reprise_add_device_objects(reprise_cuda_portable ${device_sources})
 # These need compute capability 9.0, whatever the portable kernels are built for.
-reprise_add_device_objects(reprise_cuda_tuned kernels/decode_attention.cu kernels/decode_step.cu kernels/flash_attention.cu)
+file(GLOB tuned_sources CONFIGURE_DEPENDS kernels/*.cu)
+reprise_add_device_objects(reprise_cuda_tuned ${tuned_sources})
 set_target_properties(reprise_cuda_tuned PROPERTIES CUDA_ARCHITECTURES 90)
 
 target_compile_definitions(reprise_cuda_kernels PRIVATE REPRISE_HAVE_TUNED_KERNELS)

@@ -7,12 +7,20 @@ const reprise::backend::Kernels* RepriseGetKernels(int version) {
   namespace gpu = reprise::gpu;
   static const reprise::backend::Kernels kKernels = [] {
     reprise::backend::Kernels kernels;
-    for (const auto add : {gpu::AddDecodeStep, gpu::AddElementwise, gpu::AddReductions}) {
+    for (const auto add :
+         {gpu::AddAttentionKernels, gpu::AddExpertKernels, gpu::AddLinearKernels,
+          gpu::AddProductKernels, gpu::AddRecurrentKernels, gpu::AddSelectionKernels,
+          gpu::AddTensorKernels, gpu::AddUtilityKernels}) {
       add(kernels.portable);
     }
     gpu::AddMatmul(kernels);
 #ifdef REPRISE_HAVE_TUNED_KERNELS
-    gpu::AddTunedKernels(kernels.tuned);
+    for (const auto add :
+         {gpu::AddTunedAttentionKernels, gpu::AddTunedExpertKernels, gpu::AddTunedLinearKernels,
+          gpu::AddTunedProductKernels, gpu::AddTunedRecurrentKernels, gpu::AddTunedSelectionKernels,
+          gpu::AddTunedTensorKernels}) {
+      add(kernels.tuned);
+    }
 #endif
     return kernels;
   }();

@@ -6,9 +6,14 @@
 
 namespace reprise::gpu {
 
-void AddElementwise(backend::KernelTable& table);
-void AddDecodeStep(backend::KernelTable& table);
-void AddReductions(backend::KernelTable& table);
+void AddAttentionKernels(backend::KernelTable& table);
+void AddExpertKernels(backend::KernelTable& table);
+void AddLinearKernels(backend::KernelTable& table);
+void AddProductKernels(backend::KernelTable& table);
+void AddRecurrentKernels(backend::KernelTable& table);
+void AddSelectionKernels(backend::KernelTable& table);
+void AddTensorKernels(backend::KernelTable& table);
+void AddUtilityKernels(backend::KernelTable& table);
 void AddMatmul(backend::Kernels& kernels);
 
 // Parts of the matrix product.
@@ -17,8 +22,19 @@ backend::Result LaunchConvert(const backend::ConvertParams& params,
 backend::Result LaunchTiledMatmul(const backend::MatmulParams& params,
                                   const backend::KernelContext& context);
 
+backend::Result LaunchNorm(const backend::NormParams& params,
+                           const backend::KernelContext& context);
+backend::Result LaunchLogProbability(const backend::LogProbabilityParams& params,
+                                     const backend::KernelContext& context);
+
 // Defined in the vendor's folder, where the build has tuned kernels.
-void AddTunedKernels(backend::KernelTable& table);
+void AddTunedAttentionKernels(backend::KernelTable& table);
+void AddTunedExpertKernels(backend::KernelTable& table);
+void AddTunedLinearKernels(backend::KernelTable& table);
+void AddTunedProductKernels(backend::KernelTable& table);
+void AddTunedRecurrentKernels(backend::KernelTable& table);
+void AddTunedSelectionKernels(backend::KernelTable& table);
+void AddTunedTensorKernels(backend::KernelTable& table);
 
 }  // namespace reprise::gpu
 

@@ -93,7 +93,8 @@ __attribute__((always_inline)) inline absl::StatusOr<backend::NormSpec> CheckNor
   if (!std::isfinite(norm.epsilon) || norm.epsilon < 0) {
     return Invalid("the norm's epsilon is ", norm.epsilon, ", but must be finite and not negative");
   }
-  return backend::NormSpec{norm.kind, norm.epsilon, weight.data(), bias.data()};
+  if (!std::isfinite(norm.weight_offset)) return Invalid("the norm's weight_offset is not finite");
+  return backend::NormSpec{norm.kind, norm.epsilon, weight.data(), bias.data(), norm.weight_offset};
 }
 
 inline backend::Rows RowsOf(const TensorView& view) { return {view.data(), view.stride(0)}; }

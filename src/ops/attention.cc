@@ -84,7 +84,7 @@ absl::StatusOr<backend::AttentionParams> CheckAttention(const TensorView& out,
   backend::AttentionParams params = {};
   params.dtype = dtype;
   params.sequences = static_cast<int32_t>(sequences);
-  params.rows_per_sequence = static_cast<int32_t>(rows == 0 ? 0 : rows / sequences);
+  params.rows.rows = static_cast<int32_t>(rows);
   params.heads = static_cast<int32_t>(heads);
   params.kv_heads = static_cast<int32_t>(kv_heads);
   params.head_size = static_cast<int32_t>(head_size);
@@ -101,7 +101,9 @@ absl::StatusOr<backend::AttentionParams> CheckAttention(const TensorView& out,
   params.position_limit =
       static_cast<int32_t>(std::min({params.table_width * page_size,
                                      rope.present() ? rope.dim(0) : kMaxPositions, kMaxPositions}));
+  params.window = kMaxPositions;
   params.rope = DataOf<float>(rope);
+  params.rotary_size = static_cast<int32_t>(rope.dim(1));
   params.query_norm = ViewOf(args.query_norm).data();
   params.key_norm = ViewOf(args.key_norm).data();
   params.norm_epsilon = args.norm_epsilon;
@@ -116,7 +118,7 @@ absl::Status PagedAttention(StreamView stream, const TensorView& out, const Atte
                             SourceLocation where) {
   const auto run = [&](const Launcher& launcher) -> absl::Status {
     REPRISE_ASSIGN_OR_RETURN(const backend::AttentionParams params, CheckAttention(out, args));
-    if (params.rows_per_sequence == 0) return absl::OkStatus();
+    if (params.rows.rows == 0) return absl::OkStatus();
     if (const auto* fused = launcher.Find(&backend::KernelTable::attention, params)) {
       return launcher.Launch(*fused, params);
     }

@@ -45,8 +45,8 @@ class Inventory {
     return {kDType, rows, kWidth, kRows, kRows, {NormKind::kRms}};
   }
 
-  template <class Params>
-  KernelKind KindOf(Launcher::Slot<Params> slot, const Params& params) const {
+  template <class Params, class Group>
+  KernelKind KindOf(Launcher::Slot<Params, Group> slot, const Params& params) const {
     const backend::Kernel<Params>* kernel = FindKernel(kernels_, slot, params, properties_);
     if (kernel == nullptr) return KernelKind::kAbsent;
     return kernel == &(kernels_.tuned.*slot) ? KernelKind::kTuned : KernelKind::kPortable;
@@ -67,7 +67,7 @@ class Inventory {
     backend::AttentionParams params = {};
     params.dtype = kDType;
     params.sequences = 1;
-    params.rows_per_sequence = rows;
+    params.rows.rows = rows;
     params.heads = 32;
     params.kv_heads = 8;
     params.head_size = kWidth / params.heads;

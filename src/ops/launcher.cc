@@ -19,8 +19,10 @@ absl::StatusOr<backend::Kernels> LoadKernels(Device device) {
     return Error(Code::kInvalidArgument, "REPRISE_KERNELS is \"", choice,
                  "\"; set it to tuned or portable");
   }
-  const backend::Kernels* kernels = cpu::GetKernels();
-  if (device.backend() != "cpu") {
+  const backend::Kernels* kernels = nullptr;
+  if (device.backend() == "cpu") {
+    REPRISE_ASSIGN_OR_RETURN(kernels, cpu::GetKernels());
+  } else {
     REPRISE_ASSIGN_OR_RETURN(
         kernels, internal::LoadPlugin<const backend::Kernels>(
                      device.backend(), "kernels", "RepriseGetKernels", backend::kKernelsVersion));

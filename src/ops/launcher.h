@@ -37,9 +37,9 @@ inline const LoadedKernels* FindLoaded(Device device) {
 }
 
 // The best kernel that accepts `params`, or null.
-template <class Params>
+template <class Params, class Group>
 const backend::Kernel<Params>* FindKernel(const backend::Kernels& kernels,
-                                          backend::Kernel<Params> backend::KernelTable::*slot,
+                                          backend::Kernel<Params> Group::*slot,
                                           const Params& params, const DeviceProperties& device) {
   for (const backend::KernelTable* table : {&kernels.tuned, &kernels.portable}) {
     const backend::Kernel<Params>& kernel = table->*slot;
@@ -59,16 +59,18 @@ struct Scratch {
 // Launches the kernels of one operator call.
 class Launcher {
  public:
-  template <class Params>
-  using Slot = backend::Kernel<Params> backend::KernelTable::*;
+  // A member of KernelTable, or of one of its bases.
+  template <class Params, class Group>
+  using Slot = backend::Kernel<Params> Group::*;
 
   Launcher(StreamView stream, void* native, const LoadedKernels& loaded, SourceLocation where)
       : stream_(stream), native_(native), loaded_(loaded), where_(where) {}
 
   StreamView stream() const { return stream_; }
+  const DeviceProperties& properties() const { return loaded_.properties; }
 
-  template <class Params>
-  const backend::Kernel<Params>* Find(Slot<Params> slot, const Params& params) const {
+  template <class Params, class Group>
+  const backend::Kernel<Params>* Find(Slot<Params, Group> slot, const Params& params) const {
     return FindKernel(loaded_.kernels, slot, params, loaded_.properties);
   }
 
@@ -86,8 +88,8 @@ class Launcher {
     return result.ok() ? absl::OkStatus() : ToStatus(loaded_.device, result);
   }
 
-  template <class Params>
-  absl::Status Launch(Slot<Params> slot, const Params& params) const {
+  template <class Params, class Group>
+  absl::Status Launch(Slot<Params, Group> slot, const Params& params) const {
     if (const auto* kernel = Find(slot, params)) return Launch(*kernel, params);
     return Error(Code::kUnsupported, loaded_.device.name(),
                  " has no kernel for this dtype and size");

@@ -87,12 +87,12 @@ absl::Status Linear(StreamView stream, const TensorView& y, const TensorView& x,
     const auto* fused = launcher.Find(&backend::KernelTable::linear, params);
     return fused != nullptr ? launcher.Launch(*fused, params) : ComposeLinear(launcher, params);
   };
-  return RunOperator(
-      stream, "Linear",
-      std::tie(y, x, weight.view(), options.residual, ViewOf(options.bias),
-               ViewOf(options.norm.weight), ViewOf(options.norm.bias)),
-      std::tie(options.norm.kind, options.norm.epsilon, options.activation, options.gated), where,
-      run);
+  return RunOperator(stream, "Linear",
+                     std::tie(y, x, weight.view(), options.residual, ViewOf(options.bias),
+                              ViewOf(options.norm.weight), ViewOf(options.norm.bias)),
+                     std::tie(options.norm.kind, options.norm.epsilon, options.norm.weight_offset,
+                              options.activation, options.gated),
+                     where, run);
 }
 
 }  // namespace reprise::ops

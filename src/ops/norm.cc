@@ -21,7 +21,7 @@ absl::Status Norm(StreamView stream, const TensorView& y, const TensorView& x, c
         backend::NormParams{x.dtype(), x.dim(0), x.dim(1), RowsOf(x), RowsOf(y), spec});
   };
   return RunOperator(stream, "Norm", std::tie(y, x, ViewOf(norm.weight), ViewOf(norm.bias)),
-                     std::tie(norm.kind, norm.epsilon), where, run);
+                     std::tie(norm.kind, norm.epsilon, norm.weight_offset), where, run);
 }
 
 }  // namespace reprise::ops

@@ -56,12 +56,12 @@ backend::Result AilingNorm(const backend::NormParams& params,
   backend::NormParams wrong = params;
   if (Ails("wrongnorm")) wrong.norm.epsilon = 0.01F;  // Off by a part in a thousand.
   if (Ails("shortnorm")) --wrong.rows;
-  return cpu::GetKernels()->portable.norm.launch(wrong, context);
+  return cpu::GetKernels().value()->portable.norm.launch(wrong, context);
 }
 
 backend::Kernels AilingKernels() {
   if (Ails("crashkernels")) std::abort();
-  backend::Kernels kernels = *cpu::GetKernels();
+  backend::Kernels kernels = *cpu::GetKernels().value();
   kernels.portable.norm.launch = AilingNorm;
   kernels.tuned.linear = {};  // So that decoding uses that norm too.
   if (Ails("sparse")) {

@@ -9,14 +9,15 @@ template <auto kSlot>
 void WrapLaunch(backend::KernelTable& table) {
   (table.*kSlot).launch = [](const auto& params, const backend::KernelContext& context) {
     const backend::Result injected = RepriseGetFaultPlan()->Inject("LaunchKernel");
-    return injected.ok() ? (cpu::GetKernels()->portable.*kSlot).launch(params, context) : injected;
+    return injected.ok() ? (cpu::GetKernels().value()->portable.*kSlot).launch(params, context)
+                         : injected;
   };
 }
 
 template <auto... kSlots>
 backend::Kernels Wrapped() {
   backend::Kernels kernels;
-  kernels.portable = cpu::GetKernels()->portable;
+  kernels.portable = cpu::GetKernels().value()->portable;
   (WrapLaunch<kSlots>(kernels.portable), ...);
   return kernels;
 }

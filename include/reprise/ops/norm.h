@@ -17,6 +17,7 @@ struct NormArgs {
   const Weight* weight = nullptr;  // [width]
   const Weight* bias = nullptr;    // [width]; optional, and for kLayer only.
   float epsilon = 1e-5F;
+  float weight_offset = 0;  // Added to the weight in f32: 1 for models that store it minus one.
 };
 
 // Normalises each row of x [rows, width] into y, which may be x itself.

@@ -35,12 +35,13 @@ struct PartialAttention {
 inline int64_t GroupOf(const backend::AttentionParams& p) { return p.heads / p.kv_heads; }
 
 inline bool UsesPanels(const backend::AttentionParams& p) {
-  return p.rows_per_sequence > 1 && p.rows_per_sequence * GroupOf(p) >= 16;
+  return (p.rows.rows / p.sequences) > 1 && (p.rows.rows / p.sequences) * GroupOf(p) >= 16;
 }
 
 inline size_t AttendScratch(const backend::AttentionParams& p, const DeviceProperties& /*device*/) {
   if (UsesPanels(p)) return 0;
-  return sizeof(PartialAttention) * kMostParts * p.sequences * p.rows_per_sequence * p.heads;
+  return sizeof(PartialAttention) * kMostParts * p.sequences * (p.rows.rows / p.sequences) *
+         p.heads;
 }
 
 inline char* OutputAt(const backend::AttentionParams& p, int64_t row, int64_t head) {
@@ -153,7 +154,7 @@ inline int64_t PartSizeOf(int64_t context) {
 // `partials` is [rows, kMostParts, heads].
 inline void AttendInParts(const backend::AttentionParams& p, PartialAttention* partials,
                           Team& team) {
-  const int64_t rows = int64_t{p.sequences} * p.rows_per_sequence;
+  const int64_t rows = int64_t{p.sequences} * (p.rows.rows / p.sequences);
   const int64_t group = GroupOf(p);
   const int64_t longest = int64_t{*std::max_element(p.positions, p.positions + rows)} + 1;
   const int64_t parts = std::min(kMostParts, CeilDiv(longest, kLeastPartSize));
@@ -188,10 +189,10 @@ class QueryPanel {
  public:
   QueryPanel(const backend::AttentionParams& p, int64_t sequence, int64_t kv_head, int64_t first)
       : p_(p),
-        first_row_(sequence * p.rows_per_sequence),
+        first_row_(sequence * (p.rows.rows / p.sequences)),
         kv_head_(kv_head),
         first_(first),
-        count_(std::min(kPanelWidth, p.rows_per_sequence * GroupOf(p) - first)),
+        count_(std::min(kPanelWidth, (p.rows.rows / p.sequences) * GroupOf(p) - first)),
         width_(RoundUp(p.head_size, kLanes)) {}
 
   void Attend() {
@@ -331,7 +332,7 @@ class QueryPanel {
 
 inline void RunAttend(const backend::AttentionParams& p, void* scratch, Team& team) {
   if (!UsesPanels(p)) return AttendInParts(p, static_cast<PartialAttention*>(scratch), team);
-  const int64_t panels = CeilDiv(p.rows_per_sequence * GroupOf(p), kPanelWidth);
+  const int64_t panels = CeilDiv((p.rows.rows / p.sequences) * GroupOf(p), kPanelWidth);
   ForEach(team, panels * p.kv_heads * p.sequences, kPanelWidth * kKeyBlock * p.head_size,
           [&](int64_t task) HWY_ATTR {
             // Late rows cost the most, so they go first and the team finishes together.

@@ -15,7 +15,7 @@ namespace reprise::cpu::HWY_NAMESPACE {
 // The page that holds `position` of `row`'s sequence, or -1 if either is out of range.
 inline int64_t PageOf(const backend::AttentionParams& p, int64_t row, int64_t position) {
   if (position < 0 || position >= p.position_limit) return -1;
-  const int32_t* const pages = p.page_table + row / p.rows_per_sequence * p.table_width;
+  const int32_t* const pages = p.page_table + row / (p.rows.rows / p.sequences) * p.table_width;
   const int32_t page = pages[position / p.page_size];
   return page >= 0 && page < p.page_count ? page : -1;
 }
@@ -81,7 +81,7 @@ inline void ReadEntries(const backend::AttentionParams& p, void* cache, int64_t 
 }
 
 inline void RunStoreKv(const backend::AttentionParams& p, void* /*scratch*/, Team& team) {
-  const int64_t rows = int64_t{p.sequences} * p.rows_per_sequence;
+  const int64_t rows = int64_t{p.sequences} * (p.rows.rows / p.sequences);
   ForEach(team, rows, int64_t{2} * p.kv_heads * p.head_size, [&](int64_t row) HWY_ATTR {
     const int64_t position = p.positions[row];
     const int64_t page = PageOf(p, row, position);

@@ -38,7 +38,9 @@ class NormedRow {
   HWY_INLINE Floats At(int64_t index) const {
     Floats x = LoadAt(dtype_, data_, index, width_);
     if (norm_.kind == ops::NormKind::kNone) return x;
-    x = (x - Splat(mean_)) * Splat(scale_) * LoadAt(dtype_, norm_.weight, index, width_);
+    x = (x - Splat(mean_)) * Splat(scale_) *
+        KeepFirst(LoadAt(dtype_, norm_.weight, index, width_) + Splat(norm_.weight_offset),
+                  width_ - index, 0);
     return norm_.bias != nullptr ? x + LoadAt(dtype_, norm_.bias, index, width_) : x;
   }
 

@@ -371,7 +371,7 @@ backend::Result LaunchDecodeKernel(const backend::AttentionParams& params,
 }  // namespace
 
 bool AcceptsGroupedDecode(const backend::AttentionParams& params, const DeviceProperties& device) {
-  return FitsTensorCores(params, device) && params.rows_per_sequence == 1 &&
+  return FitsTensorCores(params, device) && IsDecodeStep(params) &&
          params.heads / params.kv_heads <= kMaxGroup;
 }
 

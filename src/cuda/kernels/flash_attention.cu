@@ -238,13 +238,14 @@ __global__ __launch_bounds__(kFlashThreads, kHeadSize == 64 ? 4 : 3) void FlashA
   __shared__ int first_spoilt;
 
   // Later rows see more positions, so their blocks go first.
-  const int tiles = DivideUp(params.rows_per_sequence, kFlashTile);
+  const int tiles = DivideUp((params.rows.rows / params.sequences), kFlashTile);
   const int head = static_cast<int>(blockIdx.x) % params.heads;
   const int sequence = static_cast<int>(blockIdx.x) / params.heads / tiles;
   const int first_in_sequence =
       (tiles - 1 - static_cast<int>(blockIdx.x) / params.heads % tiles) * kFlashTile;
-  const int rows = min(kFlashTile, params.rows_per_sequence - first_in_sequence);
-  const int64_t first_row = int64_t{sequence} * params.rows_per_sequence + first_in_sequence;
+  const int rows = min(kFlashTile, (params.rows.rows / params.sequences) - first_in_sequence);
+  const int64_t first_row =
+      int64_t{sequence} * (params.rows.rows / params.sequences) + first_in_sequence;
 
   const int own_row = static_cast<int>(threadIdx.x) / 2;
   const int given = own_row < rows ? max(params.positions[first_row + own_row], -1) : -1;
@@ -293,7 +294,8 @@ __global__ __launch_bounds__(kFlashThreads, kHeadSize == 64 ? 4 : 3) void FlashA
 }
 
 bool AcceptsFlashAttention(const backend::AttentionParams& params, const DeviceProperties& device) {
-  return FitsTensorCores(params, device) && params.rows_per_sequence >= 8 && params.scale > 0;
+  return FitsTensorCores(params, device) && (params.rows.rows / params.sequences) >= 8 &&
+         params.scale > 0;
 }
 
 backend::Result LaunchFlashAttention(const backend::AttentionParams& params,
@@ -303,7 +305,7 @@ backend::Result LaunchFlashAttention(const backend::AttentionParams& params,
     return params.head_size == 64 ? &FlashAttention<T, 64> : &FlashAttention<T, 128>;
   };
   const int blocks =
-      params.sequences * DivideUp(params.rows_per_sequence, kFlashTile) * params.heads;
+      params.sequences * DivideUp((params.rows.rows / params.sequences), kFlashTile) * params.heads;
   return Launch(params.dtype == DType::kF16 ? kernel_for(Half{}) : kernel_for(BFloat16{}),
                 static_cast<unsigned>(blocks), kFlashThreads, context.stream, params);
 }

@@ -175,7 +175,8 @@ __global__ __launch_bounds__(kMaxBlockThreads) void Attention(const AttentionLau
   const int team = static_cast<int>(threadIdx.x) / kLanes;
   const int tile = teams * kPositionsPerTeam;  // The cluster's blocks take tiles in turn.
   const PageWalker pages = {
-      launch, params.page_table + int64_t{row / params.rows_per_sequence} * params.table_width,
+      launch,
+      params.page_table + int64_t{row / (params.rows.rows / params.sequences)} * params.table_width,
       kv_head * params.page_size * params.head_size + first_element,
       params.head_size - first_element};
 
@@ -243,8 +244,7 @@ __global__ __launch_bounds__(kMaxBlockThreads) void Attention(const AttentionLau
 template <class Schedule, bool kStores, bool kAttends>
 backend::Result LaunchAttention(const backend::AttentionParams& params,
                                 const backend::KernelContext& context) {
-  const int tasks =
-      params.sequences * params.rows_per_sequence * (kAttends ? params.heads : params.kv_heads);
+  const int tasks = params.rows.rows * (kAttends ? params.heads : params.kv_heads);
   // While there are fewer heads than multiprocessors, each gets more threads. Beyond this many the
   // idle ones cost a short context more than they save a long one.
   constexpr int kThreadsPerHead = 2 * kMaxBlockThreads;
@@ -274,7 +274,7 @@ template <class Schedule>
 void AddDecodeAttention(backend::KernelTable& table) {
   table.attention = {&LaunchAttention<Schedule, true, true>,
                      [](const backend::AttentionParams& params, const DeviceProperties& device) {
-                       return Schedule::RunsOn(device) && params.rows_per_sequence == 1;
+                       return Schedule::RunsOn(device) && IsDecodeStep(params);
                      }};
 }
 

@@ -108,7 +108,7 @@ __global__ __launch_bounds__(kMaxBlockThreads) void MatrixVector(
 #pragma unroll
       for (int e = 0; e < kSize; ++e) {
         squares = fmaf(input[e], input[e], squares);
-        input[e] *= other[e];
+        input[e] *= other[e] + params.norm.weight_offset;
       }
     }
 #pragma unroll
@@ -197,7 +197,7 @@ backend::Result LaunchMatrixVector(const backend::LinearParams& params,
 }
 
 template <class Schedule>
-void AddLinearKernels(backend::KernelTable& table) {
+void AddMatrixVector(backend::KernelTable& table) {
   table.linear = {&LaunchMatrixVector<Schedule>, &AcceptsMatrixVector<Schedule>};
 }
 

@@ -2,12 +2,25 @@
 #ifndef REPRISE_GPU_KERNELS_REDUCE_H_
 #define REPRISE_GPU_KERNELS_REDUCE_H_
 
+#include <algorithm>
+#include <climits>
+#include <cstdint>
+
 #include "reprise/kernel.h"
 
 namespace reprise::gpu {
 
 inline constexpr int kMaxBlockThreads = 512;
 inline constexpr int kMaxBlockGroups = kMaxBlockThreads / kGroupLanes;
+
+// Blocks stride over whatever lies beyond the grid.
+inline unsigned GridFor(int64_t tasks) {
+  return static_cast<unsigned>(std::min<int64_t>(tasks, INT_MAX));
+}
+
+inline int RowThreads(int64_t width) {
+  return width <= 512 ? 128 : width <= 2048 ? 256 : kMaxBlockThreads;
+}
 
 struct Plus {
   template <class T>

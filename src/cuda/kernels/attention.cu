@@ -1,19 +1,12 @@
-// The kernels of a decode step, each overlapping its neighbours.
-#include "cuda/kernels/overlapped.h"
+// The attention kernels that overlap their neighbours.
 #include "cuda/kernels/tuned_kernels.h"
 #include "gpu/kernels/attention.h"
-#include "gpu/kernels/embed.h"
-#include "gpu/kernels/linear.h"
-#include "gpu/kernels/sample.h"
 #include "gpu/portable_kernels.h"
 
 namespace reprise::gpu {
 
-void AddTunedKernels(backend::KernelTable& table) {
-  AddEmbedKernel<Overlapped>(table);
-  AddLinearKernels<Overlapped>(table);
+void AddTunedAttentionKernels(backend::KernelTable& table) {
   AddDecodeAttention<Overlapped>(table);
-  AddSampleKernels<Overlapped>(table);
   AddFlashAttention(table);
   table.attention.launch = [](const backend::AttentionParams& params,
                               const backend::KernelContext& context) {

@@ -1,8 +1,9 @@
-// Kernels in which every output element stands alone.
+// Random fills, checksums, and the epilogue as a kernel of its own.
 #include <algorithm>
 #include <cstdint>
 
 #include "gpu/kernels/epilogue.h"
+#include "gpu/kernels/reduce.h"
 #include "gpu/portable_kernels.h"
 
 namespace reprise::gpu {
@@ -60,6 +61,26 @@ struct FinishElement : backend::EpilogueParams {
   }
 };
 
+constexpr int kChecksumThreads = 256;
+constexpr int kChecksumLoads = 8;
+constexpr int64_t kChecksumTile = int64_t{kChecksumThreads} * kChecksumLoads;
+
+__global__ __launch_bounds__(kChecksumThreads) void XorWords(const uint4* data, int64_t vectors,
+                                                             uint32_t* result) {
+  const int64_t first = blockIdx.x * kChecksumTile + threadIdx.x;
+  uint4 loaded[kChecksumLoads];
+#pragma unroll
+  for (int64_t i = 0; i < kChecksumLoads; ++i) {
+    loaded[i] =
+        first + i * kChecksumThreads < vectors ? data[first + i * kChecksumThreads] : uint4{};
+  }
+  unsigned bits = 0;
+#pragma unroll
+  for (const uint4& vector : loaded) bits ^= vector.x ^ vector.y ^ vector.z ^ vector.w;
+  bits = BlockReduce(bits, [](unsigned a, unsigned b) { return a ^ b; });
+  if (threadIdx.x == 0) atomicXor(result, bits);
+}
+
 }  // namespace
 
 backend::Result LaunchConvert(const backend::ConvertParams& params,
@@ -67,9 +88,14 @@ backend::Result LaunchConvert(const backend::ConvertParams& params,
   return LaunchForEach(ConvertElement{params}, params.rows, params.columns, context);
 }
 
-void AddElementwise(backend::KernelTable& table) {
+void AddUtilityKernels(backend::KernelTable& table) {
   using backend::KernelContext;
-  table.convert = {&LaunchConvert};
+  table.checksum = {[](const backend::ChecksumParams& params, const KernelContext& context) {
+    const auto vectors = static_cast<int64_t>(params.bytes / sizeof(uint4));
+    return Launch(&XorWords, static_cast<unsigned>(DivideUp(vectors, kChecksumTile)),
+                  kChecksumThreads, context.stream, static_cast<const uint4*>(params.data), vectors,
+                  params.result);
+  }};
   table.fill_normal = {[](const backend::FillNormalParams& params, const KernelContext& context) {
     return LaunchForEach(FillElement{params}, 1, params.count, context);
   }};

@@ -1,0 +1,23 @@
+// The CPU's attention kernels.
+#include "cpu/kernels/groups.h"
+#include "cpu/kernels/provide.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/attention.cc"
+#include "hwy/foreach_target.h"
+// These come after it, to be compiled once for each instruction set.
+#include "cpu/kernels/attention-inl.h"
+
+namespace reprise::cpu::HWY_NAMESPACE {
+
+template <bool kBf16Pairs>
+void AddAttentionKernels(backend::Kernels& kernels) {
+  Provide<RunStoreKv>(kernels.portable.store_kv);
+  Provide<RunAttend>(kernels.portable.attend, AttendScratch);
+}
+
+}  // namespace reprise::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+REPRISE_CPU_KERNEL_GROUP(AddAttentionKernels)
+#endif

@@ -1,0 +1,25 @@
+// The CPU's linear kernels.
+#include "cpu/kernels/groups.h"
+#include "cpu/kernels/provide.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/linear.cc"
+#include "hwy/foreach_target.h"
+// These come after it, to be compiled once for each instruction set.
+#include "cpu/kernels/elementwise-inl.h"
+#include "cpu/kernels/linear-inl.h"
+
+namespace reprise::cpu::HWY_NAMESPACE {
+
+template <bool kBf16Pairs>
+void AddLinearKernels(backend::Kernels& kernels) {
+  Provide<RunMatmul<kBf16Pairs>>(kernels.portable.matmul, MatmulScratch);
+  Provide<RunEpilogue>(kernels.portable.epilogue);
+  Provide<RunLinear<kBf16Pairs>>(kernels.tuned.linear, LinearScratch);
+}
+
+}  // namespace reprise::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+REPRISE_CPU_KERNEL_GROUP(AddLinearKernels)
+#endif

@@ -1,0 +1,9 @@
+// The recurrent kernels that overlap their neighbours.
+#include "cuda/kernels/tuned_kernels.h"
+#include "gpu/portable_kernels.h"
+
+namespace reprise::gpu {
+
+void AddTunedRecurrentKernels(backend::KernelTable& /*table*/) {}
+
+}  // namespace reprise::gpu

@@ -1,0 +1,9 @@
+// The tensor kernels that overlap their neighbours.
+#include "cuda/kernels/tuned_kernels.h"
+#include "gpu/portable_kernels.h"
+
+namespace reprise::gpu {
+
+void AddTunedTensorKernels(backend::KernelTable& /*table*/) {}
+
+}  // namespace reprise::gpu
