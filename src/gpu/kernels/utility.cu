@@ -36,13 +36,6 @@ backend::Result LaunchForEach(const Operation& operation, int64_t rows, int64_t 
                 rows, columns);
 }
 
-struct ConvertElement : backend::ConvertParams {
-  __device__ void operator()(int64_t row, int64_t column) const {
-    StoreAs(dst.dtype, dst.data, row * dst.row_stride + column * dst.column_stride,
-            LoadAs(src.dtype, src.data, row * src.row_stride + column * src.column_stride));
-  }
-};
-
 struct FillElement : backend::FillNormalParams {
   __device__ void operator()(int64_t /*row*/, int64_t index) const {
     StoreAs(dtype, data, index, mean + deviation * backend::StandardNormal(seed, index));
@@ -82,11 +75,6 @@ __global__ __launch_bounds__(kChecksumThreads) void XorWords(const uint4* data, 
 }
 
 }  // namespace
-
-backend::Result LaunchConvert(const backend::ConvertParams& params,
-                              const backend::KernelContext& context) {
-  return LaunchForEach(ConvertElement{params}, params.rows, params.columns, context);
-}
 
 void AddUtilityKernels(backend::KernelTable& table) {
   using backend::KernelContext;
