@@ -8,26 +8,14 @@
 #include <vector>
 
 #include "reprise/dtype.h"
+#include "reprise/ops/rope.h"
 #include "reprise/ops/types.h"
 #include "reprise/status.h"
 
 namespace reprise::decode {
 
-enum class RopeKind { kDefault, kLinear, kLlama3, kYarn };
-
-// Rotary position embedding. Each kind reads only the fields that transformers gives it.
-struct RopeConfig {
-  RopeKind kind = RopeKind::kDefault;
-  double theta = 10000;
-  double factor = 1;
-  double original_context = 0;
-  double low_frequency_factor = 1;   // kLlama3
-  double high_frequency_factor = 4;  // kLlama3
-  double beta_fast = 32;             // kYarn
-  double beta_slow = 1;              // kYarn
-  bool truncate = true;              // kYarn
-  double attention_factor = 1;       // Scales the cosines and sines.
-};
+using ops::RopeConfig;
+using ops::RopeKind;
 
 // A decoder's sizes and arithmetic. The defaults describe a Llama block.
 struct ModelConfig {

@@ -6,7 +6,6 @@
 #include "absl/functional/function_ref.h"
 #include "decode/models/decoder.h"
 #include "decode/models/memory_plan.h"
-#include "decode/models/rope.h"
 #include "decode/models/weight_reader.h"
 #include "reprise/backend/kernels.h"
 #include "reprise/graph.h"
@@ -52,16 +51,13 @@ absl::StatusOr<std::shared_ptr<const Decoder>> BuildDecoder(
   REPRISE_RETURN_IF_ERROR(device.pool().Trim());
   REPRISE_RETURN_IF_ERROR(CheckPlanFits(device, plan));
 
-  std::vector<float> table;
-  if (config.rope) table = MakeRopeTable(*config.rope, config.head_size, plan.max_context);
-  size_t packed_bytes = PackedBytes(table.size() * sizeof(float));
+  size_t packed_bytes = PackedBytes(plan.rope_bytes);
   for (const WeightSpec& spec : specs) packed_bytes += PackedBytes(spec.bytes(plan.dtype));
   REPRISE_RETURN_IF_ERROR(device.pool().Reserve(packed_bytes));
 
   if (config.rope) {
     REPRISE_ASSIGN_OR_RETURN(
-        weights.rope, ops::Weight::FromHost(stream, DType::kF32,
-                                            {plan.max_context, config.head_size}, table.data()));
+        weights.rope, ops::MakeRopeTable(stream, *config.rope, plan.max_context, config.head_size));
   }
   for (const WeightSpec& spec : specs) {
     REPRISE_ASSIGN_OR_RETURN(*spec.target, ops::Weight::Create(stream, plan.dtype, spec.shape(),

@@ -1,9 +1,8 @@
-// Rotary position embedding: its settings, and the table that PagedAttention takes.
+// Reading the settings of rotary position embedding.
 #ifndef REPRISE_DECODE_MODELS_ROPE_H_
 #define REPRISE_DECODE_MODELS_ROPE_H_
 
 #include <cstdint>
-#include <vector>
 
 #include "decode/models/config_reader.h"
 #include "reprise/decode/config.h"
@@ -12,9 +11,6 @@ namespace reprise::decode {
 
 // From rope_parameters, or from rope_theta and rope_scaling. `context` is max_position_embeddings.
 RopeConfig ReadRopeConfig(ConfigReader& config, int64_t context);
-
-// [positions, head_size]: for each position, head_size / 2 cosines and then as many sines.
-std::vector<float> MakeRopeTable(const RopeConfig& rope, int64_t head_size, int64_t positions);
 
 }  // namespace reprise::decode
 

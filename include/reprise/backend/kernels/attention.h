@@ -67,6 +67,36 @@ struct FlashAttentionParams {
   float scale;
 };
 
+struct RopeParams {
+  DType dtype;
+  int64_t rows, heads;
+  int32_t head_size, rotary_size;
+  HeadRows x, y;  // The same, or apart.
+  const int32_t* positions;
+  const float* table;  // [table_rows, rotary_size]: cosines, then sines.
+  int64_t table_rows;
+  bool interleaved;
+};
+
+struct WriteCacheParams {
+  AttentionParams cache;  // Only what describes the cache and the rows' places in it.
+  HeadRows new_keys, new_values;
+};
+
+// One side of a copy of pages. Item i is page numbers[i * step], or page i without numbers.
+struct PageList {
+  void* data;
+  int64_t stride_bytes, page_count;
+  const int32_t* numbers;
+  int32_t step;
+};
+
+// An item with a page out of range is passed over, but a destination without numbers gets zeros.
+struct CopyPagesParams {
+  int64_t count, page_bytes;
+  PageList from, to;
+};
+
 struct AttentionKernels {
   // Where `attention` is absent or declines, the operator runs store_kv and attend. store_kv
   // normalises and rotates the new keys and writes them and the values to their pages; attend
@@ -75,7 +105,10 @@ struct AttentionKernels {
   Kernel<AttentionParams> store_kv;
   Kernel<AttentionParams> attend;
 
-  Kernel<FlashAttentionParams> flash_attention;
+  Kernel<FlashAttentionParams> flash_attention;  // There may be no keys at all.
+  Kernel<RopeParams> rope;
+  Kernel<WriteCacheParams> write_cache;
+  Kernel<CopyPagesParams> copy_pages;
 };
 
 }  // namespace reprise::backend
