@@ -6,7 +6,9 @@
 #include <cstring>
 #include <iostream>
 #include <string_view>
+#include <utility>
 
+#include "absl/base/casts.h"
 #include "absl/strings/match.h"
 
 namespace reprise::test {
@@ -25,9 +27,18 @@ FloatFormat FormatOf(DType dtype) {
   return {dtype == DType::kBf16 ? 7 : 23, 127};
 }
 
+// These two stand for ldexp and ilogb, which would take most of the time of a large case.
+double PowerOfTwo(int exponent) {
+  return absl::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
+}
+
+int ExponentOf(double value) {
+  return static_cast<int>(absl::bit_cast<uint64_t>(value) >> 52 & 0x7ff) - 1023;
+}
+
 // The exponent of the last place of `value`, which is finite.
 int LastPlace(FloatFormat format, double value) {
-  return std::max(std::ilogb(value), 1 - format.bias) - format.fraction_bits;
+  return std::max(ExponentOf(value), 1 - format.bias) - format.fraction_bits;
 }
 
 uint32_t Encode(DType dtype, double exact) {
@@ -42,7 +53,7 @@ uint32_t Encode(DType dtype, double exact) {
   const int place = LastPlace(format, size);
   const uint32_t exponent = place + format.fraction_bits + format.bias - 1;
   return sign |
-         ((exponent << format.fraction_bits) + static_cast<uint32_t>(std::ldexp(size, -place)));
+         ((exponent << format.fraction_bits) + static_cast<uint32_t>(size * PowerOfTwo(-place)));
 }
 
 void EncodeAt(DType dtype, double value, uint8_t* bytes) {
@@ -76,9 +87,11 @@ testing::Environment* const kOpEnvironment = testing::AddGlobalTestEnvironment(n
 double RoundTo(DType dtype, double value) {
   if (dtype == DType::kI32 || !std::isfinite(value)) return value;
   const FloatFormat format = FormatOf(dtype);
-  const int place = LastPlace(format, value);
-  const double rounded = std::ldexp(std::nearbyint(std::ldexp(value, -place)), place);
-  return std::ilogb(rounded) > format.bias ? std::copysign(kInfinity, value) : rounded;
+  if (ExponentOf(value) > format.bias) return std::copysign(kInfinity, value);
+  // A sum with this number has the same last place as the dtype.
+  const double shift = PowerOfTwo(LastPlace(format, value) + 52);
+  const double size = std::abs(value) + shift - shift;
+  return std::copysign(ExponentOf(size) > format.bias ? kInfinity : size, value);
 }
 
 double Decode(DType dtype, uint32_t bits) {
@@ -87,8 +100,8 @@ double Decode(DType dtype, uint32_t bits) {
   const uint32_t one = 1U << format.fraction_bits;
   const uint32_t fraction = bits & (one - 1);
   const auto exponent = static_cast<int>(bits >> format.fraction_bits) & (2 * format.bias + 1);
-  double size = std::ldexp(exponent == 0 ? fraction : one + fraction,
-                           std::max(exponent, 1) - format.bias - format.fraction_bits);
+  double size = (exponent == 0 ? fraction : one + fraction) *
+                PowerOfTwo(std::max(exponent, 1) - format.bias - format.fraction_bits);
   if (exponent == 2 * format.bias + 1) size = fraction == 0 ? kInfinity : kNan;
   return bits >> (8 * SizeOf(dtype) - 1) != 0 ? -size : size;
 }
@@ -132,25 +145,54 @@ Numbers ReferenceNorm(ops::NormKind kind, Numbers x, const Numbers& weight, cons
   return x;
 }
 
+double ReferenceActivation(ops::Activation activation, double x) {
+  switch (activation) {
+    case ops::Activation::kSilu:
+      return x / (1 + std::exp(-x));
+    case ops::Activation::kGeluTanh:
+      return x / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    case ops::Activation::kGeluErf:
+      return x / 2 * (1 + std::erf(x / std::sqrt(2.0)));
+    case ops::Activation::kNone:
+      break;
+  }
+  return x;
+}
+
 Matrix::Matrix(StreamView stream, DType dtype, int64_t rows, int64_t columns, Layout layout)
-    : stream_(stream), start_(kMarginBytes + layout.offset * SizeOf(dtype)) {
-  const size_t bytes = rows * (columns + layout.gap) * SizeOf(dtype);
+    : Matrix(stream, dtype, {rows, columns}, {columns + layout.gap, 1}, layout.offset) {}
+
+Matrix::Matrix(StreamView stream, DType dtype, Dims shape, Dims strides, int64_t offset)
+    : stream_(stream), start_(kMarginBytes + offset * SizeOf(dtype)) {
+  int64_t span = 1;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    span += std::max<int64_t>(shape[axis] - 1, 0) * strides[axis];
+  }
+  const size_t bytes = span * SizeOf(dtype);
   buffer_ = ValueOf(Buffer::Allocate(stream, start_ + bytes + kMarginBytes));
-  view_ =
-      TensorView(buffer_.Slice(start_, bytes), dtype, {rows, columns}, {columns + layout.gap, 1});
+  view_ = TensorView(buffer_.Slice(start_, bytes), dtype, shape, strides);
   CheckOk(Fill(stream, buffer_, kCanary));
 }
 
-size_t Matrix::OffsetOf(int64_t index) const {
-  return start_ +
-         (index / view_.dim(1) * view_.stride(0) + index % view_.dim(1)) * SizeOf(view_.dtype());
+template <class Visit>
+void Matrix::ForEachOffset(const Visit& visit) const {
+  int64_t index[TensorView::kMaxRank] = {};
+  int64_t offset = 0;
+  for (int64_t left = view_.elements(); left > 0; --left) {
+    visit(start_ + offset * SizeOf(view_.dtype()));
+    for (int axis = view_.rank() - 1; axis >= 0; --axis) {
+      offset += view_.stride(axis);
+      if (++index[axis] < view_.dim(axis)) break;
+      offset -= std::exchange(index[axis], 0) * view_.stride(axis);
+    }
+  }
 }
 
 void Matrix::Write(const Numbers& values) const {
   ASSERT_EQ(static_cast<int64_t>(values.size()), view_.elements());
   std::vector<uint8_t> bytes(buffer_.size(), kCanary);
   int64_t index = 0;
-  for (const double value : values) EncodeAt(view_.dtype(), value, &bytes[OffsetOf(index++)]);
+  ForEachOffset([&](size_t offset) { EncodeAt(view_.dtype(), values[index++], &bytes[offset]); });
   Restore(bytes);
 }
 
@@ -161,13 +203,13 @@ Numbers Matrix::Read() const {
       std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   Numbers values(view_.elements());
   int64_t index = 0;
-  for (double& value : values) {
-    uint8_t* const element = &bytes[OffsetOf(index++)];
+  ForEachOffset([&](size_t offset) {
+    uint8_t* const element = &bytes[offset];
     uint32_t bits = 0;
     std::memcpy(&bits, element, SizeOf(view_.dtype()));
     std::memset(element, kCanary, SizeOf(view_.dtype()));
-    value = Decode(view_.dtype(), bits);
-  }
+    values[index++] = Decode(view_.dtype(), bits);
+  });
   EXPECT_TRUE(bytes == std::vector<uint8_t>(bytes.size(), kCanary))
       << "a canary of " << view_.ToString() << " was overwritten";
   return values;

@@ -44,20 +44,6 @@ struct LinearShape {
   Layout layout = kDense;
 };
 
-double ReferenceActivation(Activation activation, double x) {
-  switch (activation) {
-    case Activation::kSilu:
-      return x / (1 + std::exp(-x));
-    case Activation::kGeluTanh:
-      return x / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
-    case Activation::kGeluErf:
-      return x / 2 * (1 + std::erf(x / std::sqrt(2.0)));
-    case Activation::kNone:
-      break;
-  }
-  return x;
-}
-
 // The parameters of one Linear call, on the host and on the device. Its sums are about 1 in size.
 class LinearLayer {
  public:
