@@ -1,3 +1,12 @@
+# build/bin/operator_benchmark: Reprise's side of operators/run.py.
+find_package(nlohmann_json 3.7 REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS operators/*.cc operators/harness/*.cc)
+reprise_add_executable(operator_benchmark ${sources})
+target_include_directories(operator_benchmark PRIVATE operators)
+target_link_libraries(operator_benchmark PRIVATE reprise::ops nlohmann_json::nlohmann_json)
+# Only replays are timed, so this code's own speed does not count.
+target_compile_options(operator_benchmark PRIVATE -O1)
+
 # build/bin/runtime_benchmark: Reprise's calls beside those of its peers. See docs/benchmarks.md.
 find_package(benchmark 1.6 REQUIRED)
 

@@ -1,0 +1,109 @@
+"""The results of a run, and their table."""
+
+import itertools
+import statistics
+from dataclasses import dataclass, field
+from typing import Any
+
+SLOWEST_RATIO = 0.8
+LOWEST_SHARE = 0.8
+
+
+@dataclass
+class Case:
+    index: int
+    operator: str
+    kind: str
+    parameters: list[tuple[str, Any]]
+    ours: dict[str, Any] = field(default_factory=dict)
+    torch: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def values(self) -> str:
+        def show(name: str, value: object) -> str:
+            if isinstance(value, bool):
+                return name if value else "-"
+            if isinstance(value, list):
+                return "x".join(map(str, value))
+            return f"{value:g}" if isinstance(value, float) else str(value)
+
+        return " ".join(show(name, value) for name, value in self.parameters)
+
+    @property
+    def name(self) -> str:
+        return f"{self.operator} {self.kind} {self.values}"
+
+    @property
+    def ratio(self) -> float | None:
+        """How many times as fast as PyTorch."""
+        ours, theirs = self.ours.get("microseconds"), self.torch.get("microseconds")
+        return theirs / ours if ours and theirs else None
+
+    @property
+    def rate(self) -> float:
+        """GB/s, or 0 unless the case is memory-bound."""
+        moved = self.ours.get("bytes")
+        return moved / self.ours["microseconds"] / 1e3 if moved else 0.0
+
+    @property
+    def errors(self) -> list[str]:
+        sides = {"ours": self.ours, "PyTorch": self.torch}
+        return [f"{name}: {side['error']}" for name, side in sides.items() if "error" in side]
+
+
+def summarise(cases: list[Case], read: Case, copy: Case) -> dict[str, Any]:
+    decode = [case.ratio for case in cases if case.kind == "decode" and case.ratio]
+    return {
+        "device": read.ours.get("device"),
+        "read_limit_gb_per_s": read.rate,
+        "copy_gb_per_s": copy.rate,
+        "decode_cases": len(decode),
+        "decode_geometric_mean": statistics.geometric_mean(decode) if decode else None,
+        "slower_than_pytorch": {
+            case.name: case.ratio for case in cases if case.ratio and case.ratio < SLOWEST_RATIO
+        },
+        "below_read_limit": {
+            case.name: case.rate / read.rate
+            for case in cases
+            if case.kind == "large" and 0 < case.rate < LOWEST_SHARE * read.rate
+        },
+        "failed": {case.name: case.errors for case in [read, copy, *cases] if case.errors},
+    }
+
+
+def print_table(cases: list[Case], read_limit: float) -> None:
+    def cell(number: float | None, form: str) -> str:
+        return format(number, form) if number else "-"
+
+    print(f"{'ours us':>9}{'PyTorch':>10}{'ratio':>7}{'limit':>6}  (* PyTorch ran eagerly)")
+    for heading, group in itertools.groupby(
+        cases, lambda case: f"{case.operator}: {' '.join(name for name, _ in case.parameters)}"
+    ):
+        print(heading)
+        for case in group:
+            print(
+                f"{cell(case.ours.get('microseconds'), '.2f'):>9}"
+                f" {cell(case.torch.get('microseconds'), '.2f'):>9}"
+                f"{'*' if case.torch.get('eager') else ' '}{cell(case.ratio, '.2f'):>6}"
+                f" {cell(read_limit and case.rate / read_limit, '.0%'):>5}"
+                f"  {case.kind} {case.values}"
+            )
+
+
+def print_summary(summary: dict[str, Any]) -> None:
+    print(
+        f"\n{summary['device']}: reads {summary['read_limit_gb_per_s']:.0f} GB/s,"
+        f" copies {summary['copy_gb_per_s']:.0f} GB/s (read plus written)"
+    )
+    if summary["decode_cases"]:
+        mean, count = summary["decode_geometric_mean"], summary["decode_cases"]
+        print(f"Geometric mean at decode sizes: {mean:.2f}x over {count} cases")
+    for title, key, form in [
+        (f"Below {SLOWEST_RATIO}x", "slower_than_pytorch", ".2f"),
+        (f"Large, memory-bound and below {LOWEST_SHARE:.0%}", "below_read_limit", ".0%"),
+    ]:
+        print(f"{title}: {len(summary[key])}")
+        for name, number in sorted(summary[key].items(), key=lambda item: item[1]):
+            print(f"  {number:{form}} {name}")
+    for name, errors in summary["failed"].items():
+        print(f"FAILED {name}: {'; '.join(errors)}")

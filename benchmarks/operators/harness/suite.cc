@@ -1,0 +1,69 @@
+#include "harness/suite.h"
+
+#include <random>
+
+#include "reprise/copy.h"
+#include "reprise/ops/fill_normal.h"
+
+namespace reprise::benchmarks {
+
+std::vector<Benchmark>& AllBenchmarks() {
+  static std::vector<Benchmark> all;
+  return all;
+}
+
+void Suite::Add(Kind kind, std::vector<Parameter> parameters, MakeCall make) {
+  AllBenchmarks().push_back({name_, kind, std::move(parameters), std::move(make)});
+}
+
+TensorView Operands::Allocate(DType dtype, Dims shape) {
+  absl::StatusOr<Tensor> tensor = Tensor::Allocate(stream_, dtype, shape);
+  Check(tensor.status());
+  if (!tensor.ok()) return {};
+  allocated_bytes_ += tensor->memory().size();
+  return tensors_.emplace_back(*std::move(tensor));
+}
+
+TensorView Operands::Random(DType dtype, Dims shape, float deviation, float mean) {
+  const TensorView view = Allocate(dtype, shape);
+  Check(ops::FillNormal(stream_, view, ++seed_, mean, deviation));
+  return view;
+}
+
+TensorView Operands::Zeros(DType dtype, Dims shape) {
+  const TensorView view = Allocate(dtype, shape);
+  Check(Fill(stream_, view.memory(), 0));
+  return view;
+}
+
+TensorView Operands::FromHost(DType dtype, Dims shape, const void* elements) {
+  const TensorView view = Allocate(dtype, shape);
+  Check(Upload(stream_, view.memory(), elements));
+  return view;
+}
+
+TensorView Operands::Integers(const std::vector<int32_t>& values) {
+  return FromHost(DType::kI32, {static_cast<int64_t>(values.size())}, values.data());
+}
+
+TensorView Operands::RandomIntegers(Dims shape, int32_t end) {
+  const TensorView view = Allocate(DType::kI32, shape);
+  std::mt19937 random(++seed_);
+  std::uniform_int_distribution<int32_t> uniform(0, end - 1);
+  std::vector<int32_t> values(view.memory().size() / sizeof(int32_t));
+  for (int32_t& value : values) value = uniform(random);
+  Check(Upload(stream_, view.memory(), values.data()));
+  return view;
+}
+
+const ops::Weight* Operands::Weight(DType dtype, Dims shape, float deviation, float mean) {
+  absl::StatusOr<ops::Weight> weight =
+      ops::Weight::Create(stream_, dtype, shape, [&](const TensorView& view) {
+        allocated_bytes_ += view.memory().size();
+        return ops::FillNormal(stream_, view, ++seed_, mean, deviation);
+      });
+  Check(weight.status());
+  return &weights_.emplace_back(weight.ok() ? *std::move(weight) : ops::Weight());
+}
+
+}  // namespace reprise::benchmarks

@@ -1,0 +1,124 @@
+"""PyTorch's side of run.py: answers each line of JSON on its input, as main.cc does."""
+
+import itertools
+import json
+import math
+import runpy
+import statistics
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness import TWINS, Call, Calls, Eager
+
+DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "i32": torch.int32}
+
+
+def median_time(on_gpu: bool, samples: int, work: Call) -> float:
+    """The median milliseconds of `samples` runs of `work`, which are queued without a pause."""
+    if not on_gpu:
+        clocks = [time.perf_counter()]
+        for _ in range(samples):
+            work()
+            clocks.append(time.perf_counter())
+        return statistics.median(1e3 * (end - start) for start, end in itertools.pairwise(clocks))
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(samples + 1)]
+    marks[0].record()
+    for mark in marks[1:]:
+        work()
+        mark.record()
+    torch.cuda.synchronize()
+    return float(statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(marks)))
+
+
+def fitting(budget: float, each: float, fewest: int, most: int) -> int:
+    return int(min(max(budget / max(each, 1e-6), fewest), most))
+
+
+def time_spelling(on_gpu: bool, copies: Calls, budget: float) -> float:
+    """Milliseconds for one call."""
+    if budget == 0:
+        return median_time(on_gpu, 1, copies[0])
+    copies[0]()
+    count = len(copies)
+    calls = -(-fitting(budget / 8, median_time(on_gpu, 1, copies[0]), 1, 256) // count) * count
+    # The allocator would hand a dropped result's memory to the next call, still in the cache.
+    results: list[object] = [None] * count
+
+    def run_all() -> None:
+        for i in range(calls):
+            results[i % count] = None
+            results[i % count] = copies[i % count]()
+
+    work: Call = run_all
+    if on_gpu and not isinstance(copies[0], Eager):
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin()
+        try:
+            run_all()
+        finally:
+            graph.capture_end()
+        work = graph.replay
+    first = median_time(on_gpu, 1, work)
+    return median_time(on_gpu, fitting(budget, first, 3, 15), work) / calls
+
+
+def describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]
+
+
+def measure(on_gpu: bool, request: dict[str, Any]) -> dict[str, Any]:
+    if request["operator"] not in TWINS:
+        return {"error": f'no function has @twin("{request["operator"]}")'}
+    arguments = {
+        name: DTYPES[value] if name.endswith("dtype") else value
+        for name, value in request["parameters"]
+    }
+    answer: dict[str, Any] = {"version": torch.__version__}
+    with torch.device(sys.argv[1]):
+        made = [TWINS[request["operator"]](**arguments) for _ in range(request["copies"])]
+        spellings = zip(*([each] if callable(each) else each for each in made), strict=True)
+        for number, copies in enumerate(spellings):
+            try:
+                taken = 1e3 * time_spelling(on_gpu, copies, request["milliseconds"])
+            except Exception as error:  # noqa: BLE001 - The other spellings can still run.
+                answer["error"] = f"spelling {number}: {describe(error)}"
+                continue
+            if taken < answer.get("microseconds", math.inf):
+                eager = isinstance(copies[0], Eager)
+                answer.update(microseconds=taken, spelling=number, eager=eager)
+    return answer
+
+
+def main() -> None:
+    answers, sys.stdout = sys.stdout, sys.stderr
+    for group in sorted(Path(__file__).parents[1].glob("*.py")):
+        try:
+            runpy.run_path(str(group))
+        except Exception:  # noqa: BLE001 - The other groups can still run.
+            traceback.print_exc()
+    on_gpu = sys.argv[1] != "cpu"
+    torch.set_grad_enabled(False)
+    if on_gpu:
+        torch.cuda.set_device(torch.device(sys.argv[1]).index or 0)
+        torch.cuda.set_stream(torch.cuda.Stream())
+    for line in sys.stdin:
+        try:
+            answer = measure(on_gpu, json.loads(line))
+        except Exception as error:  # noqa: BLE001 - It is this case's result.
+            answer = {"error": describe(error)}
+        if on_gpu:
+            # A fault spoils the device for this process, so it ends here and run.py starts another.
+            torch.cuda.synchronize()
+            # The memory of finished graphs is not reused until it has been given back.
+            if torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[1] // 4:
+                torch.cuda.empty_cache()
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()
