@@ -70,17 +70,17 @@ ops::AttentionArgs AttentionRig::Arguments() const {
                       {page_count(), s_.kv_heads, s_.page_size, s_.head_size},
                       {flat.stride(0), s_.page_size * s_.head_size, s_.head_size, 1});
   };
-  return {{},
-          {},
-          device_table_,
-          pages(device_keys_),
-          pages(device_values_),
-          &device_query_norm_,
-          &device_key_norm_,
-          kHeadNormEpsilon,
-          &device_rope_,
-          s_.scale,
-          s_.settled};
+  ops::AttentionArgs args;
+  args.page_table = device_table_;
+  args.keys = pages(device_keys_);
+  args.values = pages(device_values_);
+  args.query_norm = &device_query_norm_;
+  args.key_norm = &device_key_norm_;
+  args.norm_epsilon = kHeadNormEpsilon;
+  args.rope = &device_rope_;
+  args.scale = s_.scale;
+  args.history_is_settled = s_.settled;
+  return args;
 }
 
 int64_t AttentionRig::EntryOf(int64_t sequence, int64_t kv_head, int64_t position) const {

@@ -240,7 +240,7 @@ TEST_F(AttentionTest, AcceptsZeroRowsAndRefusesBadArguments) {
     };
   };
   EXPECT_OK(with([](auto&) {}, 0));
-  EXPECT_INVALID(with([](auto&) {}, 1), "page_table is");
+  EXPECT_INVALID(with([](auto&) {}, 1), "divides the 1 rows");
   EXPECT_INVALID(with(narrow_cache(2, 12)), "power of two");
   EXPECT_INVALID(with(narrow_cache(3, 7)), "even head size");
   EXPECT_INVALID(with(narrow_cache(2, 8)), "contiguous");

@@ -32,21 +32,35 @@ struct PartialAttention {
   HWY_ALIGN float weighted[backend::kMaxHeadSize];
 };
 
-inline int64_t GroupOf(const backend::AttentionParams& p) { return p.heads / p.kv_heads; }
-
-inline bool UsesPanels(const backend::AttentionParams& p) {
-  return (p.rows.rows / p.sequences) > 1 && (p.rows.rows / p.sequences) * GroupOf(p) >= 16;
+template <class Params>
+int64_t GroupOf(const Params& p) {
+  return p.heads / p.kv_heads;
 }
 
-inline size_t AttendScratch(const backend::AttentionParams& p, const DeviceProperties& /*device*/) {
+template <class Params>
+bool UsesPanels(const Params& p) {
+  const int64_t rows = backend::QueryRows(p).rows;
+  return rows > p.sequences && rows * GroupOf(p) >= int64_t{16} * p.sequences;
+}
+
+template <class Params>
+size_t AttendScratch(const Params& p, const DeviceProperties& /*device*/) {
   if (UsesPanels(p)) return 0;
-  return sizeof(PartialAttention) * kMostParts * p.sequences * (p.rows.rows / p.sequences) *
-         p.heads;
+  return sizeof(PartialAttention) * kMostParts * backend::QueryRows(p).rows * p.heads;
 }
 
-inline char* OutputAt(const backend::AttentionParams& p, int64_t row, int64_t head) {
-  return ElementAt(p.dtype, RowAt(p.dtype, p.out, row), head * p.head_size);
-}
+// A row of queries, and the keys that it sees.
+struct QueryRow {
+  template <class Params>
+  static QueryRow Of(const Params& p, int64_t row) {
+    const auto index = static_cast<int32_t>(row);
+    const int32_t sequence = backend::SequenceOfRow(backend::QueryRows(p), p.sequences, index);
+    return {index, sequence, backend::KeysSeen(p, sequence, index)};
+  }
+
+  int32_t index, sequence;
+  backend::RowRange keys;
+};
 
 // Turns `count` scores into weights, and rescales what `partial` has gathered to the new peak.
 inline void WeighScores(float* scores, int64_t count, int64_t head_size,
@@ -72,9 +86,10 @@ inline void WeighScores(float* scores, int64_t count, int64_t head_size,
   }
 }
 
-// Attends from `heads` query heads that share a KV head to positions [begin, end), within reach.
-inline void AttendPart(const backend::AttentionParams& p, int64_t row, int64_t first_head,
-                       int64_t heads, int64_t begin, int64_t end, PartialAttention* results) {
+// Attends from `heads` query heads that share a KV head to the keys [begin, end).
+template <class Params>
+void AttendPart(const Params& p, const QueryRow& row, int64_t first_head, int64_t heads,
+                int64_t begin, int64_t end, PartialAttention* results) {
   const int64_t kv_head = first_head / GroupOf(p);
   const int64_t width = RoundUp(p.head_size, kLanes);
   HWY_ALIGN float queries[kHeadsAtOnce * backend::kMaxHeadSize];
@@ -82,20 +97,20 @@ inline void AttendPart(const backend::AttentionParams& p, int64_t row, int64_t f
   HWY_ALIGN float scores[kHeadsAtOnce][kKeyBlock] = {};
   PartialAttention partials[kHeadsAtOnce];
   for (int64_t h = 0; h < RoundUp(heads, kOuterRows); ++h) {
-    if (h < heads) PrepareHead(p, row, first_head + h, p.query_norm, p.scale, queries + h * width);
+    if (h < heads) PrepareQuery(p, row.index, first_head + h, queries + h * width);
     partials[h].peak = kLowestScore;
     partials[h].total = 0;
     std::fill_n(partials[h].weighted, width, 0.0F);
   }
   for (int64_t first = begin; first < end; first += kKeyBlock) {
     const int64_t count = std::min(kKeyBlock, end - first);
-    ReadEntries(p, p.keys, row, kv_head, first, count, entries);
+    ReadEntries(p, Entry::kKey, row.sequence, kv_head, first, count, entries);
     MultiplyDots<F32Product>(
         {reinterpret_cast<const char*>(entries), width * int64_t{sizeof(float)}, count, queries,
          width, scores[0], kKeyBlock},
         heads);
     for (int64_t h = 0; h < heads; ++h) WeighScores(scores[h], count, width, partials[h]);
-    ReadEntries(p, p.values, row, kv_head, first, count, entries);
+    ReadEntries(p, Entry::kValue, row.sequence, kv_head, first, count, entries);
     for (int64_t h = 0; h < heads; h += kOuterRows) {
       OuterTile tile{{},
                      sizeof(float),
@@ -117,8 +132,15 @@ inline void AttendPart(const backend::AttentionParams& p, int64_t row, int64_t f
 }
 
 // Writes one head's output from its `count` parts, which lie `stride` apart.
-inline void MergeParts(const backend::AttentionParams& p, const PartialAttention* parts,
-                       int64_t count, int64_t stride, void* out) {
+template <class Params>
+void MergeParts(const Params& p, const QueryRow& row, int64_t head, const PartialAttention* parts,
+                int64_t count, int64_t stride) {
+  char* const out = HeadAt(p.dtype, backend::OutputHeads(p), row.index, head);
+  if (row.keys.size() == 0) {
+    const float blank = backend::IsOutOfReach(p, row.sequence, row.index) ? kNan : 0.0F;
+    return FillRun(blank, p.dtype, out, p.head_size);
+  }
+  const backend::HeadRows gate = backend::GateHeads(p);
   float peak = kLowestScore;
   for (int64_t i = 0; i < count; ++i) peak = std::max(peak, parts[i * stride].peak);
   float shares[kMostParts];
@@ -132,19 +154,13 @@ inline void MergeParts(const backend::AttentionParams& p, const PartialAttention
     for (int64_t i = 0; i < count; ++i) {
       sum = hn::MulAdd(Splat(shares[i]), hn::Load(kFloats, parts[i * stride].weighted + at), sum);
     }
-    StoreAt(sum / Splat(total), p.dtype, out, at, p.head_size);
+    sum = sum / Splat(total);
+    if (gate.data != nullptr) {
+      const Floats logit = LoadAt(p.dtype, HeadAt(p.dtype, gate, row.index, head), at, p.head_size);
+      sum = sum / (Splat(1) + SafeExp(hn::Neg(logit)));
+    }
+    StoreAt(sum, p.dtype, out, at, p.head_size);
   }
-}
-
-// The positions that a row attends to: none for padding, or if any is out of reach.
-inline int64_t ContextOf(const backend::AttentionParams& p, int64_t row) {
-  const int64_t context = int64_t{p.positions[row]} + 1;
-  return context > 0 && ReachOf(p, row, context) == context ? context : 0;
-}
-
-// The output of a row with no context.
-inline float BlankOf(const backend::AttentionParams& p, int64_t row) {
-  return p.positions[row] < 0 ? 0.0F : kNan;
 }
 
 inline int64_t PartSizeOf(int64_t context) {
@@ -152,77 +168,78 @@ inline int64_t PartSizeOf(int64_t context) {
 }
 
 // `partials` is [rows, kMostParts, heads].
-inline void AttendInParts(const backend::AttentionParams& p, PartialAttention* partials,
-                          Team& team) {
-  const int64_t rows = int64_t{p.sequences} * (p.rows.rows / p.sequences);
+template <class Params>
+void AttendInParts(const Params& p, PartialAttention* partials, Team& team) {
+  const int64_t rows = backend::QueryRows(p).rows;
   const int64_t group = GroupOf(p);
-  const int64_t longest = int64_t{*std::max_element(p.positions, p.positions + rows)} + 1;
+  int64_t longest = 1;
+  for (int64_t row = 0; row < rows; ++row) {
+    longest = std::max<int64_t>(longest, QueryRow::Of(p, row).keys.size());
+  }
   const int64_t parts = std::min(kMostParts, CeilDiv(longest, kLeastPartSize));
   const int64_t cost = std::min(longest, kLeastPartSize) * group * p.head_size;
   ForEach(team, rows * p.kv_heads * parts, cost, [&](int64_t task) HWY_ATTR {
     const int64_t part = task % parts;
     const int64_t first_head = task / parts % p.kv_heads * group;
-    const int64_t row = task / parts / p.kv_heads;
-    const int64_t context = ContextOf(p, row);
-    const int64_t begin = part * PartSizeOf(context);
-    const int64_t end = std::min(context, begin + PartSizeOf(context));
+    const QueryRow row = QueryRow::Of(p, task / parts / p.kv_heads);
+    const int64_t begin = row.keys.begin + part * PartSizeOf(row.keys.size());
+    const int64_t end = std::min<int64_t>(row.keys.end, begin + PartSizeOf(row.keys.size()));
     for (int64_t h = 0; h < group && begin < end; h += kHeadsAtOnce) {
       AttendPart(p, row, first_head + h, std::min(kHeadsAtOnce, group - h), begin, end,
-                 partials + (row * kMostParts + part) * p.heads + first_head + h);
+                 partials + (row.index * kMostParts + part) * p.heads + first_head + h);
     }
   });
-  ForEach(team, rows, parts * p.heads * p.head_size, [&](int64_t row) HWY_ATTR {
-    const int64_t context = ContextOf(p, row);
-    if (context == 0) {
-      return FillRun(BlankOf(p, row), p.dtype, OutputAt(p, row, 0), int64_t{p.heads} * p.head_size);
-    }
+  ForEach(team, rows, parts * p.heads * p.head_size, [&](int64_t index) HWY_ATTR {
+    const QueryRow row = QueryRow::Of(p, index);
     for (int64_t head = 0; head < p.heads; ++head) {
-      MergeParts(p, partials + row * kMostParts * p.heads + head,
-                 CeilDiv(context, PartSizeOf(context)), p.heads, OutputAt(p, row, head));
+      MergeParts(p, row, head, partials + index * kMostParts * p.heads + head,
+                 CeilDiv(row.keys.size(), PartSizeOf(row.keys.size())), p.heads);
     }
   });
 }
 
-// Up to kPanelWidth queries of one sequence and KV head, one to a column. Queries are numbered row
-// by row, and within a row by head.
+// A tile of up to kPanelWidth queries of one sequence and KV head, one to a column.
+template <class Params>
 class QueryPanel {
  public:
-  QueryPanel(const backend::AttentionParams& p, int64_t sequence, int64_t kv_head, int64_t first)
+  QueryPanel(const Params& p, const backend::SequenceTiles::Tile& tile, int64_t kv_head)
       : p_(p),
-        first_row_(sequence * (p.rows.rows / p.sequences)),
+        tile_(tile),
         kv_head_(kv_head),
-        first_(first),
-        count_(std::min(kPanelWidth, (p.rows.rows / p.sequences) * GroupOf(p) - first)),
+        count_(tile.items),
         width_(RoundUp(p.head_size, kLanes)) {}
 
   void Attend() {
-    const int64_t longest = FindContexts();
+    const backend::RowRange keys = FindKeys();
     PackQueries();
     std::fill_n(peaks_, kPanelWidth, kLowestScore);
     std::fill_n(totals_, kPanelWidth, 0.0F);
     std::fill_n(&weighted_[0][0], (width_ + kOuterRows) * kPanelWidth, 0.0F);
-    for (int64_t key = 0; key < longest; key += kKeyBlock) {
-      AddKeys(key, std::min(kKeyBlock, longest - key));
+    for (int64_t key = keys.begin; key < keys.end; key += kKeyBlock) {
+      AddKeys(key, std::min(kKeyBlock, keys.end - key));
     }
     for (int64_t column = 0; column < count_; column += kLanes) WriteOutputs(column);
   }
 
  private:
-  int64_t RowOf(int64_t column) const { return first_row_ + (first_ + column) / GroupOf(p_); }
+  int32_t RowOf(int64_t column) const {
+    return tile_.rows.begin + static_cast<int32_t>((tile_.first_item + column) / GroupOf(p_));
+  }
   int64_t HeadOf(int64_t column) const {
-    return kv_head_ * GroupOf(p_) + (first_ + column) % GroupOf(p_);
+    return kv_head_ * GroupOf(p_) + (tile_.first_item + column) % GroupOf(p_);
   }
 
-  // Sets each column's last position, which is -1 without a context. Returns the longest context.
-  int64_t FindContexts() {
-    const int32_t highest =
-        *std::max_element(p_.positions + RowOf(0), p_.positions + RowOf(count_ - 1) + 1);
-    const int64_t reach = ReachOf(p_, first_row_, int64_t{highest} + 1);
+  // Sets the keys that each column sees, and returns a range that holds them all.
+  backend::RowRange FindKeys() {
+    backend::RowRange all = {INT32_MAX, 0};
     for (int64_t column = 0; column < kPanelWidth; ++column) {
-      const int32_t position = column < count_ ? p_.positions[RowOf(column)] : -1;
-      last_[column] = position >= 0 && position < reach ? position : -1;
+      backend::RowRange keys = {0, 0};
+      if (column < count_) keys = backend::KeysSeen(p_, tile_.sequence, RowOf(column));
+      first_[column] = keys.begin;
+      last_[column] = keys.end - 1;
+      if (keys.size() > 0) all = {std::min(all.begin, keys.begin), std::max(all.end, keys.end)};
     }
-    return int64_t{*std::max_element(last_, last_ + kPanelWidth)} + 1;
+    return all;
   }
 
   void PackQueries() {
@@ -230,7 +247,7 @@ class QueryPanel {
       for (int64_t c = column; c < column + kLanes; ++c) {
         float* const query = entries_ + (c - column) * width_;
         if (last_[c] >= 0) {
-          PrepareHead(p_, RowOf(c), HeadOf(c), p_.query_norm, p_.scale, query);
+          PrepareQuery(p_, RowOf(c), HeadOf(c), query);
         } else {
           std::fill_n(query, width_, 0.0F);
         }
@@ -243,7 +260,7 @@ class QueryPanel {
 
   void AddKeys(int64_t first, int64_t count) {
     const int64_t entry_bytes = width_ * int64_t{sizeof(float)};
-    ReadEntries(p_, p_.keys, first_row_, kv_head_, first, count, entries_);
+    ReadEntries(p_, Entry::kKey, tile_.sequence, kv_head_, first, count, entries_);
     for (int64_t k = 0; k < count; k += kOuterRows) {
       OuterTile tile{{},          sizeof(float), p_.head_size, queries_[0],
                      kPanelWidth, scores_[k],    kPanelWidth,  false};
@@ -251,7 +268,7 @@ class QueryPanel {
       MultiplyOuter<F32Product>(tile, count_);
     }
     for (int64_t column = 0; column < count_; column += kLanes) Weigh(column, first, count);
-    ReadEntries(p_, p_.values, first_row_, kv_head_, first, count, entries_);
+    ReadEntries(p_, Entry::kValue, tile_.sequence, kv_head_, first, count, entries_);
     for (int64_t i = 0; i < p_.head_size; i += kOuterRows) {
       OuterTile tile{{},          entry_bytes,  count,       scores_[0],
                      kPanelWidth, weighted_[i], kPanelWidth, true};
@@ -260,13 +277,15 @@ class QueryPanel {
     }
   }
 
-  // WeighScores for a vector of queries, each masked after its own position.
+  // WeighScores for a vector of queries, each masked outside its own keys.
   void Weigh(int64_t column, int64_t first, int64_t count) {
+    const Ints oldest = hn::Load(kInts, first_ + column);
     const Ints last = hn::Load(kInts, last_ + column);
     const Floats old_peak = hn::Load(kFloats, peaks_ + column);
     Floats peak = old_peak;
     for (int64_t k = 0; k < count; ++k) {
-      const auto masked = hn::RebindMask(kFloats, SplatInt(static_cast<int32_t>(first + k)) > last);
+      const Ints key = SplatInt(static_cast<int32_t>(first + k));
+      const auto masked = hn::RebindMask(kFloats, hn::Or(oldest > key, key > last));
       const Floats score =
           hn::IfThenElse(masked, Splat(-kInfinity), hn::Load(kFloats, &scores_[k][column]));
       hn::Store(score, kFloats, &scores_[k][column]);
@@ -293,18 +312,15 @@ class QueryPanel {
                       sizeof(PartialAttention) / sizeof(float));
     }
     for (int64_t c = column; c < std::min(count_, column + kLanes); ++c) {
-      const int64_t row = RowOf(c);
-      char* const out = OutputAt(p_, row, HeadOf(c));
-      if (last_[c] < 0) {
-        FillRun(BlankOf(p_, row), p_.dtype, out, p_.head_size);
-        continue;
-      }
+      const QueryRow row = {RowOf(c), tile_.sequence, {first_[c], last_[c] + 1}};
       PartialAttention& result = results[c - column];
       result.peak = peaks_[c];
       result.total = totals_[c];
       // A masked value that is not finite spoils its zero weight, so such a query goes again alone.
-      if (HasNan(result)) AttendPart(p_, row, HeadOf(c), 1, 0, int64_t{last_[c]} + 1, &result);
-      MergeParts(p_, &result, 1, 1, out);
+      if (row.keys.size() > 0 && HasNan(result)) {
+        AttendPart(p_, row, HeadOf(c), 1, row.keys.begin, row.keys.end, &result);
+      }
+      MergeParts(p_, row, HeadOf(c), &result, 1, 1);
     }
   }
 
@@ -315,12 +331,12 @@ class QueryPanel {
     return false;
   }
 
-  const backend::AttentionParams& p_;
-  const int64_t first_row_;
+  const Params& p_;
+  const backend::SequenceTiles::Tile tile_;
   const int64_t kv_head_;
-  const int64_t first_;
   const int64_t count_;
   const int64_t width_;
+  HWY_ALIGN int32_t first_[kPanelWidth];
   HWY_ALIGN int32_t last_[kPanelWidth];
   HWY_ALIGN float peaks_[kPanelWidth];
   HWY_ALIGN float totals_[kPanelWidth];
@@ -330,16 +346,25 @@ class QueryPanel {
   HWY_ALIGN float entries_[kKeyBlock * backend::kMaxHeadSize];
 };
 
-inline void RunAttend(const backend::AttentionParams& p, void* scratch, Team& team) {
+template <class Params>
+void RunAttend(const Params& p, void* scratch, Team& team) {
   if (!UsesPanels(p)) return AttendInParts(p, static_cast<PartialAttention*>(scratch), team);
-  const int64_t panels = CeilDiv((p.rows.rows / p.sequences) * GroupOf(p), kPanelWidth);
-  ForEach(team, panels * p.kv_heads * p.sequences, kPanelWidth * kKeyBlock * p.head_size,
+  const backend::SequenceRows rows = backend::QueryRows(p);
+  if (rows.starts != nullptr) {
+    ForEach(team, rows.rows, p.head_size, [&](int64_t index) HWY_ATTR {
+      const QueryRow row = QueryRow::Of(p, index);
+      for (int64_t head = 0; head < p.heads && row.sequence < 0; ++head) {
+        FillRun(0, p.dtype, HeadAt(p.dtype, backend::OutputHeads(p), index, head), p.head_size);
+      }
+    });
+  }
+  const backend::SequenceTiles tiles = backend::QueryTiles(p, kPanelWidth);
+  const int64_t panels = tiles.count();
+  ForEach(team, panels * p.kv_heads, kPanelWidth * kKeyBlock * p.head_size,
           [&](int64_t task) HWY_ATTR {
             // Late rows cost the most, so they go first and the team finishes together.
-            const int64_t panel = panels - 1 - task % panels;
-            QueryPanel(p, task / panels / p.kv_heads, task / panels % p.kv_heads,
-                       panel * kPanelWidth)
-                .Attend();
+            const backend::SequenceTiles::Tile tile = tiles.Find(panels - 1 - task % panels);
+            if (tile.items > 0) QueryPanel<Params>(p, tile, task / panels).Attend();
           });
 }
 

@@ -13,7 +13,13 @@ namespace reprise::cpu::HWY_NAMESPACE {
 template <bool kBf16Pairs>
 void AddAttentionKernels(backend::Kernels& kernels) {
   Provide<RunStoreKv>(kernels.portable.store_kv);
-  Provide<RunAttend>(kernels.portable.attend, AttendScratch);
+  using Paged = backend::AttentionParams;
+  using Plain = backend::FlashAttentionParams;
+  Provide<RunAttend<Paged>>(kernels.portable.attend, AttendScratch<Paged>);
+  Provide<RunAttend<Plain>>(kernels.portable.flash_attention, AttendScratch<Plain>);
+  Provide<RunRope>(kernels.portable.rope);
+  Provide<RunWriteCache>(kernels.portable.write_cache);
+  Provide<RunCopyPages>(kernels.portable.copy_pages);
 }
 
 }  // namespace reprise::cpu::HWY_NAMESPACE

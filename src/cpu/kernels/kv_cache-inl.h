@@ -1,4 +1,4 @@
-// The paged KV cache: finding, storing and reading keys and values.
+// Reading attention's queries, keys and values, and writing and copying a paged cache.
 #if defined(REPRISE_CPU_KERNELS_KV_CACHE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef REPRISE_CPU_KERNELS_KV_CACHE_INL_H_
 #undef REPRISE_CPU_KERNELS_KV_CACHE_INL_H_
@@ -7,34 +7,24 @@
 #endif
 
 #include "cpu/kernels/norm-inl.h"
+#include "cpu/kernels/rope-inl.h"
 #include "cpu/kernels/tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 
-// The page that holds `position` of `row`'s sequence, or -1 if either is out of range.
-inline int64_t PageOf(const backend::AttentionParams& p, int64_t row, int64_t position) {
-  if (position < 0 || position >= p.position_limit) return -1;
-  const int32_t* const pages = p.page_table + row / (p.rows.rows / p.sequences) * p.table_width;
-  const int32_t page = pages[position / p.page_size];
-  return page >= 0 && page < p.page_count ? page : -1;
+using backend::Entry;
+
+// One head of a key or value, or null if it has no valid place.
+template <class Params>
+char* EntryAt(const Params& p, Entry entry, int64_t sequence, int64_t kv_head, int64_t key) {
+  const int64_t offset =
+      backend::EntryOffset(p, entry, static_cast<int32_t>(sequence), static_cast<int32_t>(kv_head),
+                           static_cast<int32_t>(std::min<int64_t>(key, INT32_MAX)));
+  return offset < 0 ? nullptr : ElementAt(p.dtype, backend::EntryData(p, entry), offset);
 }
 
-// How many positions from 0, up to `wanted`, lie in valid pages.
-inline int64_t ReachOf(const backend::AttentionParams& p, int64_t row, int64_t wanted) {
-  int64_t reach = 0;
-  while (reach < wanted && PageOf(p, row, reach) >= 0) reach += p.page_size;
-  return std::min({reach, wanted, int64_t{p.position_limit}});
-}
-
-// `cache` is p.keys or p.values.
-inline char* CacheEntry(const backend::AttentionParams& p, void* cache, int64_t page,
-                        int64_t kv_head, int64_t position) {
-  const int64_t entry = kv_head * p.page_size + (position & (p.page_size - 1));
-  return ElementAt(p.dtype, cache, page * p.page_stride + entry * p.head_size);
-}
-
-inline const char* HeadAt(const backend::AttentionParams& p, int64_t row, int64_t head) {
+inline const char* QkvHeadAt(const backend::AttentionParams& p, int64_t row, int64_t head) {
   return ElementAt(p.dtype, RowAt(p.dtype, p.qkv, row), head * p.head_size);
 }
 
@@ -43,56 +33,115 @@ inline const char* HeadAt(const backend::AttentionParams& p, int64_t row, int64_
 inline void PrepareHead(const backend::AttentionParams& p, int64_t row, int64_t head,
                         const void* norm_weight, float scale, float* out) {
   const ops::NormKind kind = norm_weight != nullptr ? ops::NormKind::kRms : ops::NormKind::kNone;
-  const NormedRow x(p.dtype, HeadAt(p, row, head), p.head_size,
-                    {kind, p.norm_epsilon, norm_weight, nullptr});
+  const NormedRow x(p.dtype, QkvHeadAt(p, row, head), p.head_size,
+                    {kind, p.norm_epsilon, norm_weight, nullptr, p.norm_weight_offset});
   for (int64_t i = 0; i < p.head_size; i += kLanes) {
     hn::StoreU(x.At(i) * Splat(scale), kFloats, out + i);
   }
   if (p.rope == nullptr) return;
-  const int64_t half = p.head_size / 2;
-  const float* const cosines = p.rope + int64_t{p.positions[row]} * p.head_size;
-  for (int64_t i = 0; i < half; i += kLanes) {
-    const Floats cosine = LoadAt(DType::kF32, cosines, i, half);
-    const Floats sine = LoadAt(DType::kF32, cosines + half, i, half);
-    const Floats low = LoadAt(DType::kF32, out, i, half);
-    const Floats high = LoadAt(DType::kF32, out + half, i, half);
-    StoreAt(low * cosine - high * sine, DType::kF32, out, i, half);
-    StoreAt(high * cosine + low * sine, DType::kF32, out + half, i, half);
+  RotateHalves(p.rope + int64_t{p.positions[row]} * p.rotary_size, p.rotary_size / 2, DType::kF32,
+               out, out);
+}
+
+// A query as it meets the keys, with the rest of its last vector zeroed.
+inline void PrepareQuery(const backend::AttentionParams& p, int64_t row, int64_t head, float* out) {
+  PrepareHead(p, row, head, p.query_norm, p.scale, out);
+}
+
+inline void PrepareQuery(const backend::FlashAttentionParams& p, int64_t row, int64_t head,
+                         float* out) {
+  const char* const query = HeadAt(p.dtype, p.queries, row, head);
+  for (int64_t i = 0; i < p.head_size; i += kLanes) {
+    hn::StoreU(LoadAt(p.dtype, query, i, p.head_size) * Splat(p.scale), kFloats, out + i);
   }
 }
 
-// Widens the entries at positions [first, first + count), all within reach, into rows of `out`.
-inline void ReadEntries(const backend::AttentionParams& p, void* cache, int64_t row,
-                        int64_t kv_head, int64_t first, int64_t count, float* out) {
+// Entries come in runs of `length`, a power of two, within which they lie `stride` elements apart.
+struct EntryRuns {
+  int64_t length, stride;
+};
+
+inline EntryRuns RunsOf(const backend::AttentionParams& p, Entry /*entry*/) {
+  return {p.page_size, p.head_size};
+}
+
+inline EntryRuns RunsOf(const backend::FlashAttentionParams& p, Entry entry) {
+  return {16, (entry == Entry::kKey ? p.keys : p.values).row_stride};
+}
+
+// Widens the entries of keys [first, first + count) into rows of `out`. One with no valid place is
+// NaN, which reaches just the queries that see it.
+template <class Params>
+void ReadEntries(const Params& p, Entry kind, int64_t sequence, int64_t kv_head, int64_t first,
+                 int64_t count, float* out) {
   const DType dtype = p.dtype;
   const int64_t size = p.head_size;
-  const int64_t entry_bytes = size * static_cast<int64_t>(SizeOf(dtype));
-  for (int64_t position = first; position < first + count;) {
-    const char* entry = CacheEntry(p, cache, PageOf(p, row, position), kv_head, position);
-    const int64_t end = std::min(first + count, (position | (p.page_size - 1)) + 1);
+  const int64_t width = RoundUp(size, kLanes);
+  const auto bytes = static_cast<int64_t>(SizeOf(dtype));
+  const EntryRuns runs = RunsOf(p, kind);
+  for (int64_t key = first, length = 0; key < first + count; key += length, out += length * width) {
+    length = std::min(first + count, (key | (runs.length - 1)) + 1) - key;
+    const char* const run = EntryAt(p, kind, sequence, kv_head, key);
+    if (run == nullptr) {
+      std::fill_n(out, length * width, kNan);
+      continue;
+    }
     // Pages are scattered, so the hardware cannot guess the next one.
-    const int64_t next = PageOf(p, row, position + p.page_size);
-    const int64_t ahead = next < 0 ? 0 : CacheEntry(p, cache, next, kv_head, position) - entry;
-    for (; position < end; ++position, entry += entry_bytes, out += RoundUp(size, kLanes)) {
-      for (int64_t at = 0; at < entry_bytes; at += kCacheLine) Prefetch(entry + at, ahead);
-      Widen(dtype, entry, size, out);
+    const char* const next = EntryAt(p, kind, sequence, kv_head, key + runs.length);
+    const int64_t ahead = next == nullptr ? 0 : next - run;
+    for (int64_t i = 0; i < length; ++i) {
+      const char* const entry = run + i * runs.stride * bytes;
+      for (int64_t at = 0; at < size * bytes; at += kCacheLine) Prefetch(entry + at, ahead);
+      Widen(dtype, entry, size, out + i * width);
     }
   }
 }
 
-inline void RunStoreKv(const backend::AttentionParams& p, void* /*scratch*/, Team& team) {
-  const int64_t rows = int64_t{p.sequences} * (p.rows.rows / p.sequences);
-  ForEach(team, rows, int64_t{2} * p.kv_heads * p.head_size, [&](int64_t row) HWY_ATTR {
-    const int64_t position = p.positions[row];
-    const int64_t page = PageOf(p, row, position);
-    if (page < 0) return;
+// Calls write(row, kv_head, key, value) with the places of each new entry that has them.
+template <class Write>
+void ForEachNewEntry(const backend::AttentionParams& p, Team& team, const Write& write) {
+  ForEach(team, p.rows.rows, int64_t{2} * p.kv_heads * p.head_size, [&](int64_t row) HWY_ATTR {
+    const int32_t sequence = backend::SequenceOfRow(p.rows, p.sequences, static_cast<int32_t>(row));
     for (int64_t head = 0; head < p.kv_heads; ++head) {
-      HWY_ALIGN float key[backend::kMaxHeadSize];
-      PrepareHead(p, row, p.heads + head, p.key_norm, 1.0F, key);
-      ConvertRun(DType::kF32, key, p.dtype, CacheEntry(p, p.keys, page, head, position),
-                 p.head_size);
-      std::memcpy(CacheEntry(p, p.values, page, head, position),
-                  HeadAt(p, row, p.heads + p.kv_heads + head), p.head_size * SizeOf(p.dtype));
+      char* const key = EntryAt(p, Entry::kKey, sequence, head, p.positions[row]);
+      if (key == nullptr) return;
+      write(row, head, key, EntryAt(p, Entry::kValue, sequence, head, p.positions[row]));
+    }
+  });
+}
+
+inline void RunStoreKv(const backend::AttentionParams& p, void* /*scratch*/, Team& team) {
+  ForEachNewEntry(p, team, [&](int64_t row, int64_t head, char* key, char* value) HWY_ATTR {
+    HWY_ALIGN float prepared[backend::kMaxHeadSize];
+    PrepareHead(p, row, p.heads + head, p.key_norm, 1.0F, prepared);
+    ConvertRun(DType::kF32, prepared, p.dtype, key, p.head_size);
+    std::memcpy(value, QkvHeadAt(p, row, p.heads + p.kv_heads + head),
+                p.head_size * SizeOf(p.dtype));
+  });
+}
+
+inline void RunWriteCache(const backend::WriteCacheParams& p, void* /*scratch*/, Team& team) {
+  const DType dtype = p.cache.dtype;
+  const size_t bytes = p.cache.head_size * SizeOf(dtype);
+  ForEachNewEntry(p.cache, team, [&](int64_t row, int64_t head, char* key, char* value) HWY_ATTR {
+    std::memcpy(key, HeadAt(dtype, p.new_keys, row, head), bytes);
+    std::memcpy(value, HeadAt(dtype, p.new_values, row, head), bytes);
+  });
+}
+
+inline void RunCopyPages(const backend::CopyPagesParams& p, void* /*scratch*/, Team& team) {
+  const int64_t piece = std::min<int64_t>(p.page_bytes, 1 << 16);
+  const int64_t pieces = CeilDiv(p.page_bytes, piece);
+  ForEach(team, p.count * pieces, piece / 4, [&](int64_t task) HWY_ATTR {
+    const char* const from = backend::PageAt(p.from, task / pieces);
+    char* const to = backend::PageAt(p.to, task / pieces);
+    const int64_t first = task % pieces * piece;
+    const int64_t bytes = std::min(piece, p.page_bytes - first);
+    if (to == nullptr || to == from) return;
+    if (from != nullptr) {
+      std::memcpy(to + first, from + first, bytes);
+    } else if (p.to.numbers == nullptr) {
+      std::memset(to + first, 0, bytes);
     }
   });
 }

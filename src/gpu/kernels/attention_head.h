@@ -8,6 +8,7 @@
 
 #include "gpu/kernels/elements.h"
 #include "gpu/kernels/reduce.h"
+#include "reprise/backend/attention_math.h"
 #include "reprise/backend/kernels.h"
 
 namespace reprise::gpu {
@@ -65,22 +66,46 @@ __device__ __forceinline__ void RotatePair(float& low, float& high, float cosine
   low = rotated_low;
 }
 
-// Thread i stages elements i and i + head_size / 2, the pair that RoPE mixes.
+// A head as head_size / 2 pairs: first those that RoPE mixes, then neighbours. A rotating pair's
+// elements are also the places of its cosine and sine in a row of the table.
+struct HeadPair {
+  __device__ __forceinline__ HeadPair(int pair, int rotary_size)
+      : rotates(2 * pair < rotary_size),
+        low(rotates ? pair : 2 * pair),
+        high(low + (rotates ? rotary_size / 2 : 1)) {}
+
+  bool rotates;
+  int low, high;
+};
+
+// What an element of the output is multiplied by.
+template <class Params>
+__device__ __forceinline__ float GateOf(const Params& params, int row, int head, int element) {
+  const backend::HeadRows gate = backend::GateHeads(params);
+  if (gate.data == nullptr) return 1;
+  const int64_t index = backend::OffsetOfHead(gate, row, head) + element;
+  return 1 / (1 + __expf(-LoadAs(params.dtype, gate.data, index)));
+}
+
+// Thread i stages the head's pair i.
 template <class T>
 class HeadPrologue {
  public:
   // Reads only sealed weights. A negative `position` has no rotation.
   __device__ __forceinline__ HeadPrologue(const backend::AttentionParams& params, int position)
-      : half_(params.head_size / 2), pair_(static_cast<int>(threadIdx.x)) {
+      : half_(params.head_size / 2),
+        pair_(static_cast<int>(threadIdx.x)),
+        at_(pair_, params.rotary_size) {
     if (pair_ >= half_) return;
-    if (params.rope != nullptr && position >= 0) {
-      const float* angles = params.rope + int64_t{position} * params.head_size;
-      cosine_ = angles[pair_];
-      sine_ = angles[half_ + pair_];
+    if (at_.rotates && position >= 0) {
+      const float* angles = params.rope + int64_t{position} * params.rotary_size;
+      cosine_ = angles[at_.low];
+      sine_ = angles[at_.high];
     }
     if (params.query_norm != nullptr) {
       query_gain_ = LoadPair(static_cast<const T*>(params.query_norm));
       key_gain_ = LoadPair(static_cast<const T*>(params.key_norm));
+      gain_offset_ = params.norm_weight_offset;
     }
   }
 
@@ -93,8 +118,8 @@ class HeadPrologue {
       const Pair v = LoadPair(value);
       Rotate(q, query_gain_, staged.query, staged.query_squares);
       Rotate(k, key_gain_, staged.key, staged.key_squares);
-      staged.value[pair_] = v.low;
-      staged.value[half_ + pair_] = v.high;
+      staged.value[at_.low] = v.low;
+      staged.value[at_.high] = v.high;
     } else if (pair_ < kPaddedSize / 2) {
       for (int i = 2 * pair_; i < 2 * pair_ + 2; ++i) {
         staged.query[i] = staged.key[i] = staged.value[i] = 0;
@@ -109,19 +134,20 @@ class HeadPrologue {
   };
 
   __device__ __forceinline__ Pair LoadPair(const T* head) const {
-    return {ToFloat(head[pair_]), ToFloat(head[half_ + pair_])};
+    return {ToFloat(head[at_.low]), ToFloat(head[at_.high])};
   }
 
   __device__ __forceinline__ void Rotate(Pair x, Pair gain, float* out, float* squares) const {
     squares[pair_] = x.low * x.low + x.high * x.high;
-    x = {x.low * gain.low, x.high * gain.high};
-    RotatePair(x.low, x.high, cosine_, sine_);
-    out[pair_] = x.low;
-    out[half_ + pair_] = x.high;
+    x = {x.low * (gain.low + gain_offset_), x.high * (gain.high + gain_offset_)};
+    if (at_.rotates) RotatePair(x.low, x.high, cosine_, sine_);
+    out[at_.low] = x.low;
+    out[at_.high] = x.high;
   }
 
   const int half_, pair_;
-  float cosine_ = 1, sine_ = 0;
+  const HeadPair at_;
+  float cosine_ = 1, sine_ = 0, gain_offset_ = 0;
   Pair query_gain_ = {1, 1}, key_gain_ = {1, 1};
 };
 
