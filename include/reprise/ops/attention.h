@@ -32,7 +32,7 @@ struct AttentionArgs {
   // Optional i32 [sequences + 1]: sequence s has the rows from row_starts[s] up to row_starts[s +
   // 1], and a row of no sequence is padding. Starts that are out of order or range give any values,
   // but touch no memory outside the arguments. Without it, the sequences share the rows equally.
-  TensorView row_starts;
+  TensorView row_starts = {};
   // How many positions a row sees, its own included; 0 means all. Entries of page_table that no row
   // sees may hold anything, so their pages can be reused.
   int64_t window = 0;
@@ -47,7 +47,7 @@ struct AttentionArgs {
   const Weight* rope = nullptr;
   float scale = 0;  // Of the scores; 0 means 1 / sqrt(head_size).
   // Optional [rows, heads * head_size]: out is multiplied by its sigmoid.
-  TensorView gate;
+  TensorView gate = {};
 
   // A promise that lets a kernel read early: positions, page_table, row_starts and the cache at
   // earlier positions were last written before the latest Embed on this stream.
@@ -66,8 +66,8 @@ struct FlashAttentionArgs {
   TensorView keys;
   TensorView values;
   // Optional i32 [sequences + 1], given both or neither, each like AttentionArgs::row_starts.
-  TensorView query_starts;
-  TensorView key_starts;
+  TensorView query_starts = {};
+  TensorView key_starts = {};
   int64_t sequences = 1;  // Without the starts, this many share the rows of each tensor equally.
 
   // A sequence's last query stands at its last key, and the others before it in order.
