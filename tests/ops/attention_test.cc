@@ -250,6 +250,12 @@ TEST_F(AttentionTest, AcceptsZeroRowsAndRefusesBadArguments) {
   EXPECT_INVALID(with([](auto& args) { args.key_norm = nullptr; }), "both");
   EXPECT_INVALID(with([](auto& args) { args.rope = args.key_norm; }), "rope is");
   EXPECT_INVALID(with([](auto& args) { args.scale = static_cast<float>(kNan); }), "finite");
+  EXPECT_INVALID(with([](auto& args) { args.window = -1; }), "window is");
+  EXPECT_INVALID(with([](auto& args) { args.row_starts = args.positions; }), "row_starts is");
+  EXPECT_INVALID(with([](auto& args) { args.gate = args.qkv; }), "gate is");
+  EXPECT_INVALID(with([&](auto& args) { args.gate = out; }), "overlaps");
+  const ops::Weight wide = WeightOf(DType::kF32, {1, 10}, Numbers(10));
+  EXPECT_INVALID(with([&](auto& args) { args.rope = &wide; }), "at most the head size");
   EXPECT_TRUE(Matches(out.Read(), Numbers(64, 7)));
 }
 

@@ -1,6 +1,8 @@
 #include <functional>
 
 #include "ops/harness.h"
+#include "reprise/ops/cache.h"
+#include "reprise/ops/rope.h"
 
 namespace reprise::test {
 namespace {
@@ -60,6 +62,37 @@ TEST_F(FarOffsetTest, RowWiseOperators) {
     ops::LinearOptions options;
     options.residual = y;
     return ops::Linear(stream(), y, x, square, options);
+  });
+}
+
+TEST_F(FarOffsetTest, AttentionRopeAndCacheOperators) {
+  // Each row as one head, or as a page of one position.
+  const auto head = [](const TensorView& x) {
+    return TensorView(x.memory(), kType, {3, 1, kWidth}, {x.stride(0), kWidth, 1});
+  };
+  const auto page = [](const TensorView& x) {
+    return TensorView(x.memory(), kType, {3, 1, 1, kWidth}, {x.stride(0), kWidth, kWidth, 1});
+  };
+  const Matrix order = Integers({2, 0, 1});
+  const Matrix pair = Integers({2, 1});
+  const Matrix fresh = MatrixOf(kType, 3, Random(kType, 3 * kWidth));
+  const ops::Weight angles = ValueOf(ops::MakeRopeTable(stream(), {}, 3, kWidth));
+  const Tensor host(ValueOf(Buffer::AllocatePinned(stream().device(), 3 * kWidth * SizeOf(kType))),
+                    kType, {3, kWidth});
+  CheckRows([&](auto y, auto x) {
+    return ops::FlashAttention(stream(), head(y), {head(x), head(x), head(x)});
+  });
+  CheckRows([&](auto y, auto x) {
+    return ops::Rope(stream(), head(y), head(x), order.Vector(), angles);
+  });
+  CheckRows([&](auto y, auto x) {
+    return ops::WriteCache(stream(),
+                           {head(fresh), head(fresh), order.Vector(), order, {}, page(y), page(x)});
+  });
+  CheckRows([&](auto y, auto) { return ops::CopyPages(stream(), y, pair); });
+  CheckRows([&](auto y, auto x) {
+    REPRISE_RETURN_IF_ERROR(ops::SwapPagesOut(stream(), host, x, order.Vector()));
+    return ops::SwapPagesIn(stream(), y, host, order.Vector());
   });
 }
 
