@@ -44,7 +44,9 @@ class Batch:
         """scaled_dot_product_attention over `count` sequences of one size."""
 
         def heads(x: Tensor, first: int, length: int) -> Tensor:
-            return x[first : first + count * length].unflatten(0, (count, length)).transpose(1, 2)
+            return (
+                x.narrow(0, first, count * length).view(count, length, *x.shape[1:]).transpose(1, 2)
+            )
 
         k, v = heads(self.keys, first_key, keys), heads(self.values, first_key, keys)
         options: dict[str, Any] = {"enable_gqa": self.queries.size(1) != k.size(1)}
@@ -130,7 +132,7 @@ def rope(
     positions = torch.randint(4096, (rows,))
     if interleaved:
         turns = torch.randn(4096, 1, head_size // 2, dtype=torch.complex64)
-        return lambda: torch.view_as_complex(x.unflatten(-1, (-1, 2))) * turns[positions]
+        return lambda: torch.view_as_complex(x.view(rows, heads, -1, 2)) * turns[positions]
     table = torch.randn(4096, 2, 1, rotary_size, dtype=dtype)
 
     def call() -> Tensor:
