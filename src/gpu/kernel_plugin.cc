@@ -18,7 +18,7 @@ const reprise::backend::Kernels* RepriseGetKernels(int version) {
     for (const auto add :
          {gpu::AddTunedAttentionKernels, gpu::AddTunedExpertKernels, gpu::AddTunedLinearKernels,
           gpu::AddTunedProductKernels, gpu::AddTunedRecurrentKernels, gpu::AddTunedSelectionKernels,
-          gpu::AddTunedTensorKernels}) {
+          gpu::AddTunedTensorKernels, gpu::AddTunedUtilityKernels}) {
       add(kernels.tuned);
     }
 #endif

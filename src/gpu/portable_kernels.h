@@ -35,6 +35,7 @@ void AddTunedProductKernels(backend::KernelTable& table);
 void AddTunedRecurrentKernels(backend::KernelTable& table);
 void AddTunedSelectionKernels(backend::KernelTable& table);
 void AddTunedTensorKernels(backend::KernelTable& table);
+void AddTunedUtilityKernels(backend::KernelTable& table);
 
 }  // namespace reprise::gpu
 

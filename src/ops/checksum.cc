@@ -4,7 +4,6 @@
 
 #include "ops/arguments.h"
 #include "ops/launcher.h"
-#include "reprise/copy.h"
 
 namespace reprise::ops {
 
@@ -18,8 +17,6 @@ absl::Status Checksum(StreamView stream, const TensorView& out, BufferView data,
     const TensorView words(data, DType::kI32,
                            {static_cast<int64_t>(data.size() / sizeof(int32_t))});
     REPRISE_RETURN_IF_ERROR(CheckOutput("out", out, {&words}));
-    REPRISE_RETURN_IF_ERROR(Fill(stream, out.memory(), 0, where));
-    if (data.size() == 0) return absl::OkStatus();
     return launcher.Launch(
         &backend::KernelTable::checksum,
         backend::ChecksumParams{data.data(), data.size(), DataOf<uint32_t>(out)});

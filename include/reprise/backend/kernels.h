@@ -42,8 +42,8 @@ struct FillNormalParams {
 
 struct ChecksumParams {
   const void* data;  // 16-byte aligned.
-  size_t bytes;      // A multiple of 16.
-  uint32_t* result;  // The kernel XORs into it.
+  size_t bytes;      // A multiple of 16, and perhaps 0.
+  uint32_t* result;
 };
 
 struct KernelTable : AttentionKernels,

@@ -83,6 +83,8 @@ inline uint32_t XorOfWords(const uint32_t* words, int64_t count) {
 inline void RunChecksum(const backend::ChecksumParams& p, void* /*scratch*/, Team& team) {
   constexpr int64_t kTaskWords = 65536;
   const auto count = static_cast<int64_t>(p.bytes / sizeof(uint32_t));
+  *p.result = 0;
+  if (count == 0) return;
   team.Run(CeilDiv(count, kTaskWords), [&](int64_t begin, int64_t end, int) HWY_ATTR {
     const uint32_t sum = XorOfWords(static_cast<const uint32_t*>(p.data) + begin * kTaskWords,
                                     std::min(end * kTaskWords, count) - begin * kTaskWords);

@@ -3,54 +3,104 @@
 #define REPRISE_GPU_KERNELS_EMBED_H_
 
 #include <climits>
+#include <cstring>
+#include <type_traits>
 
 #include "gpu/kernels/elements.h"
 #include "gpu/kernels/schedule.h"
 
 namespace reprise::gpu {
 
-inline constexpr int kEmbedThreads = 256;
+inline constexpr int kEmbedThreads = 128;
+inline constexpr int kEmbedGroups = kEmbedThreads / kGroupLanes;
+inline constexpr int kEmbedLoads = 4;
+inline constexpr int64_t kEmbedTile = int64_t{kGroupLanes} * kEmbedLoads;
 
-// One element a thread, since a decode step waits for this kernel's latency and not its bandwidth.
-template <class Schedule>
+// Replaces each element of a Unit with what `change` makes of it and its match in `other`.
+template <class T, class Unit, class Change>
+__device__ __forceinline__ void ChangeElements(Unit& unit, const Unit& other,
+                                               const Change& change) {
+  constexpr int kSize = std::is_same_v<Unit, T> ? 1 : kVectorSize<T>;
+  T elements[2][kSize];
+  memcpy(static_cast<void*>(elements[0]), &unit, sizeof(Unit));
+  memcpy(static_cast<void*>(elements[1]), &other, sizeof(Unit));
+#pragma unroll
+  for (int i = 0; i < kSize; ++i) {
+    elements[0][i] = FromFloat<T>(change(ToFloat(elements[0][i]), ToFloat(elements[1][i])));
+  }
+  memcpy(static_cast<void*>(&unit), elements[0], sizeof(Unit));
+}
+
+// Each group of lanes moves one tile of one row. A Unit is a vector, or else one element.
+template <class Schedule, class T, class Unit>
 __global__ __launch_bounds__(kEmbedThreads) void EmbedRows(const backend::EmbedParams params) {
   Schedule::ReleaseNext();
-  const auto tiles = static_cast<unsigned>(DivideUp<int64_t>(params.width, kEmbedThreads));
-  const int64_t row = blockIdx.x / tiles;
-  const int64_t column = int64_t{blockIdx.x % tiles} * kEmbedThreads + threadIdx.x;
-  if (column >= params.width) return;
+  const int64_t units = params.width / (std::is_same_v<Unit, T> ? 1 : kVectorSize<T>);
+  const auto tiles = static_cast<unsigned>(DivideUp(units, kEmbedTile));
+  const unsigned group = blockIdx.x * kEmbedGroups + threadIdx.x / kGroupLanes;
+  const int64_t row = group / tiles;
+  if (row >= params.rows) return;
+  const int64_t first = group % tiles * kEmbedTile + threadIdx.x % kGroupLanes;
   const bool learned = params.positions != nullptr;
   const int64_t token = params.tokens[row];
   const int64_t position = learned ? params.positions[row] : 0;
-  float value = 0;
+  const auto load = [&](const void* table, int64_t entry, Unit* into) {
+#pragma unroll
+    for (int64_t i = 0; i < kEmbedLoads; ++i) {
+      const int64_t unit = first + i * kGroupLanes;
+      if (unit < units) into[i] = static_cast<const Unit*>(table)[entry * units + unit];
+    }
+  };
+
+  Unit values[kEmbedLoads] = {};
   if (token < 0 || position < 0) {
     // A padding row.
   } else if (token >= params.vocabulary || (learned && position >= params.position_count)) {
-    value = NotANumber();
+#pragma unroll
+    for (Unit& value : values) {
+      ChangeElements<T>(value, value, [](float, float) { return NotANumber(); });
+    }
   } else {
-    value = LoadAs(params.dtype, params.table, token * params.width + column);
+    load(params.table, token, values);
     if (learned) {
-      value += LoadAs(params.dtype, params.position_table, position * params.width + column);
+      Unit added[kEmbedLoads] = {};
+      load(params.position_table, position, added);
+#pragma unroll
+      for (int i = 0; i < kEmbedLoads; ++i) {
+        ChangeElements<T>(values[i], added[i], [](float a, float b) { return a + b; });
+      }
     }
   }
-  StoreAs(params.dtype, params.out.data, row * params.out.stride + column, value);
+  auto* out = reinterpret_cast<Unit*>(static_cast<T*>(params.out.data) + row * params.out.stride);
+#pragma unroll
+  for (int64_t i = 0; i < kEmbedLoads; ++i) {
+    if (first + i * kGroupLanes < units) out[first + i * kGroupLanes] = values[i];
+  }
 }
 
-inline int64_t EmbedBlocks(const backend::EmbedParams& params) {
-  return params.rows * DivideUp<int64_t>(params.width, kEmbedThreads);
+template <class Schedule>
+backend::Result LaunchEmbed(const backend::EmbedParams& params,
+                            const backend::KernelContext& context) {
+  return VisitFloatType(params.dtype, [&](auto element) {
+    using T = decltype(element);
+    constexpr int64_t kBytes = sizeof(T);
+    const bool vectors = IsVectorAligned(params.table, params.width * kBytes) &&
+                         IsVectorAligned(params.position_table) &&
+                         IsVectorAligned(params.out.data, params.out.stride * kBytes);
+    const int64_t tiles = DivideUp(params.width / (vectors ? kVectorSize<T> : 1), kEmbedTile);
+    const auto blocks = static_cast<unsigned>(DivideUp<int64_t>(params.rows * tiles, kEmbedGroups));
+    // It never starts early: that is what settles the history for the rest of the step.
+    return Schedule::Launch(vectors ? &EmbedRows<Schedule, T, uint4> : &EmbedRows<Schedule, T, T>,
+                            {blocks, kEmbedThreads, 1, /*overlap=*/false}, context.stream, params);
+  });
 }
 
 template <class Schedule>
 void AddEmbedKernel(backend::KernelTable& table) {
-  table.embed = {[](const backend::EmbedParams& params, const backend::KernelContext& context) {
-                   // It never starts early: that is what settles the history for the rest of the
-                   // step.
-                   const LaunchShape shape = {static_cast<unsigned>(EmbedBlocks(params)),
-                                              kEmbedThreads, 1, /*overlap=*/false};
-                   return Schedule::Launch(&EmbedRows<Schedule>, shape, context.stream, params);
-                 },
+  table.embed = {&LaunchEmbed<Schedule>,
                  [](const backend::EmbedParams& params, const DeviceProperties& device) {
-                   return Schedule::RunsOn(device) && EmbedBlocks(params) <= INT_MAX;
+                   return Schedule::RunsOn(device) &&
+                          params.rows * DivideUp(params.width, kEmbedTile) <= INT_MAX;
                  }};
 }
 

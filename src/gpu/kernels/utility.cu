@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "gpu/kernels/epilogue.h"
+#include "gpu/kernels/fill_normal.h"
 #include "gpu/kernels/reduce.h"
 #include "gpu/portable_kernels.h"
 
@@ -36,12 +37,6 @@ backend::Result LaunchForEach(const Operation& operation, int64_t rows, int64_t 
                 rows, columns);
 }
 
-struct FillElement : backend::FillNormalParams {
-  __device__ void operator()(int64_t /*row*/, int64_t index) const {
-    StoreAs(dtype, data, index, mean + deviation * backend::StandardNormal(seed, index));
-  }
-};
-
 template <class T>
 struct FinishElement : backend::EpilogueParams {
   __device__ void operator()(int64_t row, int64_t column) const {
@@ -71,22 +66,35 @@ __global__ __launch_bounds__(kChecksumThreads) void XorWords(const uint4* data, 
 #pragma unroll
   for (const uint4& vector : loaded) bits ^= vector.x ^ vector.y ^ vector.z ^ vector.w;
   bits = BlockReduce(bits, [](unsigned a, unsigned b) { return a ^ b; });
-  if (threadIdx.x == 0) atomicXor(result, bits);
+  if (threadIdx.x != 0) return;
+  if (gridDim.x == 1) {
+    *result = bits;
+  } else {
+    atomicXor(result, bits);
+  }
+}
+
+backend::Result LaunchChecksum(const backend::ChecksumParams& params,
+                               const backend::KernelContext& context) {
+  const auto launch = [&](int64_t vectors) {
+    const int64_t blocks = std::max<int64_t>(DivideUp(vectors, kChecksumTile), 1);
+    return Launch(&XorWords, static_cast<unsigned>(blocks), kChecksumThreads, context.stream,
+                  static_cast<const uint4*>(params.data), vectors, params.result);
+  };
+  const auto vectors = static_cast<int64_t>(params.bytes / sizeof(uint4));
+  // Several blocks need a result of zero to start from, which is the checksum of nothing.
+  if (vectors > kChecksumTile) {
+    if (const backend::Result cleared = launch(0); !cleared.ok()) return cleared;
+  }
+  return launch(vectors);
 }
 
 }  // namespace
 
 void AddUtilityKernels(backend::KernelTable& table) {
   using backend::KernelContext;
-  table.checksum = {[](const backend::ChecksumParams& params, const KernelContext& context) {
-    const auto vectors = static_cast<int64_t>(params.bytes / sizeof(uint4));
-    return Launch(&XorWords, static_cast<unsigned>(DivideUp(vectors, kChecksumTile)),
-                  kChecksumThreads, context.stream, static_cast<const uint4*>(params.data), vectors,
-                  params.result);
-  }};
-  table.fill_normal = {[](const backend::FillNormalParams& params, const KernelContext& context) {
-    return LaunchForEach(FillElement{params}, 1, params.count, context);
-  }};
+  table.checksum = {&LaunchChecksum};
+  AddFillNormalKernel<InOrder>(table);
   table.epilogue = {[](const backend::EpilogueParams& params, const KernelContext& context) {
     return VisitFloatType(params.dtype, [&](auto element) {
       return LaunchForEach(FinishElement<decltype(element)>{params}, params.rows, params.width,

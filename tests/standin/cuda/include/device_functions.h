@@ -104,6 +104,7 @@ inline float __fdividef(float x, float y) { return x / y; }
 
 // Macros, because glibc declares functions of these names.
 #define rsqrtf(x) (1.0F / sqrtf(x))
+#define __cosf(x) cosf(x)
 #define __expf(x) expf(x)
 #define __logf(x) logf(x)
 
