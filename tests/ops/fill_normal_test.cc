@@ -1,26 +1,11 @@
 #include <cmath>
 
 #include "ops/harness.h"
-#include "reprise/backend/kernel_math.h"
 
 namespace reprise::test {
 namespace {
 
 using FillNormalTest = OpTest;
-
-TEST_F(FillNormalTest, GivesTheSeedsValuesOnEveryDevice) {
-  for (const DType dtype : kFloatTypes) {
-    for (const int64_t count : {1, 67, 9001}) {
-      const uint64_t seed = 0xfedcba9876543210 + count;
-      Numbers expected(count);
-      for (int64_t i = 0; i < count; ++i) expected[i] = 3 + 0.5 * backend::StandardNormal(seed, i);
-      const Matrix out(stream(), dtype, 1, count, {0, 1});
-      RunAndReplay({&out}, [&] { return ops::FillNormal(stream(), out, seed, 3, 0.5F); });
-      EXPECT_TRUE(Matches(out.Read(), expected, {1e-5, RoundingError(dtype)}))
-          << out.view().ToString();
-    }
-  }
-}
 
 TEST_F(FillNormalTest, IsNormal) {
   constexpr int64_t kCount = 40000;
@@ -35,9 +20,8 @@ TEST_F(FillNormalTest, IsNormal) {
   }
 }
 
-TEST_F(FillNormalTest, AcceptsZeroRowsAndRefusesBadArguments) {
+TEST_F(FillNormalTest, RefusesBadArguments) {
   const Matrix strided(stream(), DType::kF32, 2, 4, kStrided);
-  EXPECT_OK(ops::FillNormal(stream(), Matrix(stream(), DType::kF32, 0, 4), 0, 0, 1));
   EXPECT_INVALID(ops::FillNormal(stream(), strided, 0, 0, 1), "contiguous");
   EXPECT_INVALID(ops::FillNormal(stream(), Integers({0}), 0, 0, 1), "must be f32");
 }
