@@ -1,0 +1,74 @@
+#include "reprise/ops/linear.h"
+
+#include "harness/suite.h"
+
+namespace reprise::benchmarks {
+namespace {
+
+enum class Fusion : uint8_t { kPlain, kNormAndGate, kBiasAndGelu, kResidual };
+
+struct Layer {
+  Fusion fusion;
+  int64_t inputs, width;
+  DType dtype = DType::kBf16;
+};
+
+Call MakeLinear(Operands& make, const Layer& layer, int64_t rows) {
+  const DType dtype = layer.dtype;
+  ops::LinearOptions options;
+  options.gated = layer.fusion == Fusion::kNormAndGate;
+  const ops::Weight* weight =
+      make.Weight(dtype, {options.gated ? 2 * layer.width : layer.width, layer.inputs});
+  const TensorView x = make.Random(dtype, {rows, layer.inputs});
+  const TensorView y = make.Random(dtype, {rows, layer.width});
+  if (options.gated) {
+    options.norm = {ops::NormKind::kRms, make.Weight(dtype, {layer.inputs}, 0.1F, 1)};
+    options.activation = ops::Activation::kSilu;
+  } else if (layer.fusion == Fusion::kBiasAndGelu) {
+    options.bias = make.Weight(dtype, {layer.width});
+    options.activation = ops::Activation::kGeluTanh;
+  } else if (layer.fusion == Fusion::kResidual) {
+    options.residual = y;
+  }
+  make.Cold();
+  if (rows <= 32)
+    make.Moves(weight->view().memory().size() + x.memory().size() + y.memory().size());
+  return [=](StreamView stream) { return ops::Linear(stream, y, x, *weight, options); };
+}
+
+REPRISE_BENCHMARKS(Linear) {
+  const auto add = [&](Kind kind, int64_t rows, const Layer& layer) {
+    constexpr const char* kNames[] = {"plain", "norm+gate", "bias+gelu", "residual"};
+    suite.Add(kind,
+              {{"rows", rows},
+               {"inputs", layer.inputs},
+               {"width", layer.width},
+               {"fusion", kNames[static_cast<int>(layer.fusion)]},
+               {"dtype", layer.dtype}},
+              [=](Operands& make) { return MakeLinear(make, layer, rows); });
+  };
+  constexpr Layer kLayers[] = {
+      {Fusion::kPlain, 4096, 6144},         // Llama 3 8B: queries, keys and values,
+      {Fusion::kNormAndGate, 4096, 14336},  // the gate and up projections,
+      {Fusion::kResidual, 14336, 4096},     // and the down projection.
+      {Fusion::kPlain, 1024, 4096},         // The same in Qwen3 0.6B.
+      {Fusion::kNormAndGate, 1024, 3072},
+      {Fusion::kResidual, 3072, 1024},
+      {Fusion::kBiasAndGelu, 768, 3072, DType::kF16},   // GPT-2's up projection.
+      {Fusion::kBiasAndGelu, 1600, 6400, DType::kF16},  // GPT-2 XL's.
+  };
+  for (const int64_t rows : {1, 8, 32, 128, 2048}) {
+    for (const Layer& layer : kLayers) add(rows <= 32 ? Kind::kDecode : Kind::kLarge, rows, layer);
+  }
+  add(Kind::kDecode, 1, {Fusion::kPlain, 1024, 151936});  // Qwen3 0.6B's head.
+  add(Kind::kDecode, 1, {Fusion::kBiasAndGelu, 768, 3072, DType::kF32});
+  add(Kind::kLarge, 2048, {Fusion::kBiasAndGelu, 768, 3072, DType::kF32});
+  add(Kind::kOdd, 1, {Fusion::kPlain, 1027, 3001});
+  add(Kind::kOdd, 3, {Fusion::kPlain, 768, 50257, DType::kF16});  // GPT-2's head.
+  add(Kind::kOdd, 13, {Fusion::kResidual, 1003, 517, DType::kF32});
+  add(Kind::kOdd, 77, {Fusion::kNormAndGate, 1000, 2776});
+  add(Kind::kOdd, 333, {Fusion::kBiasAndGelu, 1031, 2053, DType::kF16});
+}
+
+}  // namespace
+}  // namespace reprise::benchmarks
