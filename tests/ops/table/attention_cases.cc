@@ -184,8 +184,9 @@ class PagedCase {
     for (int64_t row = 0; row < rows_; ++row) {
       double* const x = &qkv_[row * width_];
       for (int64_t i = 0; i < out_width; ++i) x[i] *= kQueryDeviation;
-      if (gated && cache_.PositionOf(row) < 0)
+      if (gated && cache_.PositionOf(row) < 0) {
         std::fill_n(&gate_[row * out_width], out_width, kNan);
+      }
       if (gate_beside) std::copy_n(&gate_[row * out_width], out_width, x + qkv_width);
       if (cache_.PositionOf(row) < 0) std::fill_n(x, width_, kNan);
     }
