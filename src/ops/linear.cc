@@ -78,14 +78,18 @@ absl::Status ComposeLinear(const Launcher& launcher, const backend::LinearParams
 
 }  // namespace
 
+absl::Status LaunchLinear(const Launcher& launcher, const backend::LinearParams& params) {
+  const auto* fused = launcher.Find(&backend::KernelTable::linear, params);
+  return fused != nullptr ? launcher.Launch(*fused, params) : ComposeLinear(launcher, params);
+}
+
 absl::Status Linear(StreamView stream, const TensorView& y, const TensorView& x,
                     const Weight& weight, const LinearOptions& options, SourceLocation where) {
   const auto run = [&](const Launcher& launcher) -> absl::Status {
     REPRISE_ASSIGN_OR_RETURN(const backend::LinearParams params,
                              CheckLinear(y, x, weight.view(), options));
     if (y.empty()) return absl::OkStatus();
-    const auto* fused = launcher.Find(&backend::KernelTable::linear, params);
-    return fused != nullptr ? launcher.Launch(*fused, params) : ComposeLinear(launcher, params);
+    return LaunchLinear(launcher, params);
   };
   return RunOperator(stream, "Linear",
                      std::tie(y, x, weight.view(), options.residual, ViewOf(options.bias),

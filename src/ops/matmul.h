@@ -1,4 +1,4 @@
-// The plain matrix product behind Linear.
+// The matrix products behind Linear.
 #ifndef REPRISE_OPS_MATMUL_H_
 #define REPRISE_OPS_MATMUL_H_
 
@@ -8,6 +8,9 @@ namespace reprise::ops {
 
 // One launch, or one for each chunk of outputs on a device whose trial of graphs asked for that.
 absl::Status LaunchMatmul(const Launcher& launcher, const backend::MatmulParams& params);
+
+// All of Linear, for an operator that contains one: the fused kernel, or else its parts.
+absl::Status LaunchLinear(const Launcher& launcher, const backend::LinearParams& params);
 
 }  // namespace reprise::ops
 

@@ -71,28 +71,7 @@ class LinearRun {
             });
   }
 
- private:
-  static constexpr bool kPaired = Product::kPerLane == 2;
-  // Whether a broadcast can take the weights as they are.
-  static constexpr bool kNative = kPaired || Product::kDType == DType::kF32;
-
-  NormedRow InputRow(int64_t row) const {
-    return NormedRow(p_.dtype, RowAt(p_.dtype, p_.x, row), p_.inputs, norm_);
-  }
-
-  // The vector of lanes at `step`. A norm's result is rounded, as the Norm operator's would be.
-  static HWY_INLINE Floats InputLanes(const NormedRow& row, int64_t step) {
-#if HWY_TARGET == HWY_AVX3
-    if constexpr (kPaired) {
-      const Words low = ToBf16Bits(row.At(2 * step));
-      const Words high = ToBf16Bits(row.At(2 * step + kLanes));
-      return hn::BitCast(kFloats, hn::Or(hn::ConcatEven(kWords, high, low),
-                                         hn::ShiftLeft<16>(hn::ConcatOdd(kWords, high, low))));
-    }
-#endif
-    return RoundTo(Product::kDType, row.At(step));
-  }
-
+  // The two stages for at most kMostStreamedRows, for callers that run many products as one job.
   void PrepareRow(int64_t row) const {
     const NormedRow x = InputRow(row);
     for (int64_t step = 0; step < steps_; step += kLanes) {
@@ -115,6 +94,28 @@ class LinearRun {
     for (int64_t row = 0; row < p_.rows; ++row) {
       FinishColumns(output_, row, column, count, sums[0][row], sums[1][row]);
     }
+  }
+
+ private:
+  static constexpr bool kPaired = Product::kPerLane == 2;
+  // Whether a broadcast can take the weights as they are.
+  static constexpr bool kNative = kPaired || Product::kDType == DType::kF32;
+
+  NormedRow InputRow(int64_t row) const {
+    return NormedRow(p_.dtype, RowAt(p_.dtype, p_.x, row), p_.inputs, norm_);
+  }
+
+  // The vector of lanes at `step`. A norm's result is rounded, as the Norm operator's would be.
+  static HWY_INLINE Floats InputLanes(const NormedRow& row, int64_t step) {
+#if HWY_TARGET == HWY_AVX3
+    if constexpr (kPaired) {
+      const Words low = ToBf16Bits(row.At(2 * step));
+      const Words high = ToBf16Bits(row.At(2 * step + kLanes));
+      return hn::BitCast(kFloats, hn::Or(hn::ConcatEven(kWords, high, low),
+                                         hn::ShiftLeft<16>(hn::ConcatOdd(kWords, high, low))));
+    }
+#endif
+    return RoundTo(Product::kDType, row.At(step));
   }
 
   // Panels are [steps, kPanelWidth], with a row of x in each column.
@@ -192,19 +193,24 @@ class LinearRun {
   float* const x_;
 };
 
-// kBf16Pairs promises that the processor has AVX512-BF16.
-template <bool kBf16Pairs>
-void RunLinear(const backend::LinearParams& p, void* scratch, Team& team) {
-  const DType dtype = p.matmul.dtype;
+// Calls `visit` with the product for such rows. kBf16Pairs promises that the processor has
+// AVX512-BF16.
+template <bool kBf16Pairs, class Visit>
+void VisitProduct(DType dtype, [[maybe_unused]] int64_t inputs, const Visit& visit) {
 #if HWY_TARGET == HWY_AVX3
   // An odd row's last pair would reach into the next row.
-  if (kBf16Pairs && dtype == DType::kBf16 && p.matmul.inputs % 2 == 0) {
-    return LinearRun<PairedProduct>(p, scratch).Run(team);
-  }
+  if (kBf16Pairs && dtype == DType::kBf16 && inputs % 2 == 0) return visit(PairedProduct{});
 #endif
-  if (dtype == DType::kBf16) return LinearRun<WidenedProduct<DType::kBf16>>(p, scratch).Run(team);
-  if (dtype == DType::kF16) return LinearRun<WidenedProduct<DType::kF16>>(p, scratch).Run(team);
-  LinearRun<F32Product>(p, scratch).Run(team);
+  if (dtype == DType::kBf16) return visit(WidenedProduct<DType::kBf16>{});
+  if (dtype == DType::kF16) return visit(WidenedProduct<DType::kF16>{});
+  visit(F32Product{});
+}
+
+template <bool kBf16Pairs>
+void RunLinear(const backend::LinearParams& p, void* scratch, Team& team) {
+  VisitProduct<kBf16Pairs>(p.matmul.dtype, p.matmul.inputs, [&](auto product) HWY_ATTR {
+    LinearRun<decltype(product)>(p, scratch).Run(team);
+  });
 }
 
 template <bool kBf16Pairs>
