@@ -92,7 +92,7 @@ absl::Status ReduceExperts(StreamView stream, const TensorView& y, const TensorV
 // or absent.
 struct MixtureArgs {
   NormArgs norm;                   // Applied to x first, for the router and every expert.
-  const Weight* router = nullptr;  // [experts, width]. Its logits are kept in f32.
+  const Weight* router = nullptr;  // [experts, width], of the dtype of x or f32. Logits are f32.
   int64_t experts_per_token = 0;
   RoutingOptions routing;
   const Weight* gate_up = nullptr;  // [experts, 2 * inner, width]: each gate's rows, then its up's.

@@ -6,12 +6,20 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/expert.cc"
 #include "hwy/foreach_target.h"
 // These come after it, to be compiled once for each instruction set.
-#include "cpu/kernels/vector-inl.h"
+#include "cpu/kernels/grouped_linear-inl.h"
+#include "cpu/kernels/routing-inl.h"
 
 namespace reprise::cpu::HWY_NAMESPACE {
 
 template <bool kBf16Pairs>
-void AddExpertKernels(backend::Kernels& /*kernels*/) {}
+void AddExpertKernels(backend::Kernels& kernels) {
+  backend::KernelTable& table = kernels.portable;
+  Provide<RunRoute>(table.route, RouteScratch);
+  Provide<RunIndexTokens>(table.index_tokens);
+  Provide<RunExpandTokens>(table.expand_tokens);
+  Provide<RunGroupedLinear<kBf16Pairs>>(table.grouped_matmul, GroupedLinearScratch);
+  Provide<RunReduceExperts>(table.reduce_experts);
+}
 
 }  // namespace reprise::cpu::HWY_NAMESPACE
 

@@ -1,0 +1,105 @@
+// Scalar arithmetic that defines how tokens meet experts, shared by CPU and GPU kernels.
+#ifndef REPRISE_BACKEND_ROUTING_MATH_H_
+#define REPRISE_BACKEND_ROUTING_MATH_H_
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+
+#include "reprise/backend/kernel_math.h"
+#include "reprise/backend/kernels/expert.h"
+
+namespace reprise::backend {
+
+REPRISE_HOST_DEVICE inline float GateOf(float logit) { return 1.0F / (1.0F + expf(-logit)); }
+
+// A key orders as its number does. NaN comes first, so that it is chosen and then seen.
+inline constexpr uint32_t kNanRouteKey = 0xffffffffU;
+inline constexpr uint32_t kExcludedRouteKey = 0;
+
+REPRISE_HOST_DEVICE inline uint32_t RouteKeyOf(float value) {
+  constexpr uint32_t kSign = 0x80000000U;
+  uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof(bits));
+  if ((bits & ~kSign) > 0x7f800000U) return kNanRouteKey;
+  return bits > kSign ? ~bits : bits | kSign;  // Both zeros get one key.
+}
+
+REPRISE_HOST_DEVICE inline float ValueOfRouteKey(uint32_t key) {
+  const uint32_t bits = (key >> 31) != 0 ? key & 0x7fffffffU : ~key;
+  float value = 0;
+  memcpy(&value, &bits, sizeof(value));
+  return value;
+}
+
+// Where only the order of the scores counts, the logits give it without rounding.
+REPRISE_HOST_DEVICE inline uint32_t ExpertKey(const RoutingSpec& spec, float logit, int expert) {
+  if (spec.bias != nullptr) return RouteKeyOf(GateOf(logit) + spec.bias[expert]);
+  return RouteKeyOf(spec.groups > 1 ? GateOf(logit) : logit);
+}
+
+// The key of the sum of a group's two best scores.
+REPRISE_HOST_DEVICE inline uint32_t GroupKey(const uint32_t* keys, int size) {
+  uint32_t best = 0;
+  uint32_t second = 0;
+  for (int i = 0; i < size; ++i) {
+    const uint32_t key = keys[i];
+    const uint32_t lower = key < best ? key : best;
+    best = key < best ? best : key;
+    second = lower < second ? second : lower;
+  }
+  return RouteKeyOf(ValueOfRouteKey(best) + ValueOfRouteKey(second));
+}
+
+// A key with its index, so that no two are equal and the lower index wins a tie.
+REPRISE_HOST_DEVICE inline uint64_t Standing(uint32_t key, int index) {
+  return uint64_t{key} << 32 | static_cast<uint32_t>(~index);
+}
+
+REPRISE_HOST_DEVICE inline int IndexOfStanding(uint64_t standing) {
+  return static_cast<int>(~static_cast<uint32_t>(standing));
+}
+
+REPRISE_HOST_DEVICE inline bool KeepsGroup(const RoutingSpec& spec, const uint32_t* group_keys,
+                                           int group) {
+  const uint64_t own = Standing(group_keys[group], group);
+  int better = 0;
+  for (int other = 0; other < spec.groups; ++other) {
+    better += Standing(group_keys[other], other) > own ? 1 : 0;
+  }
+  return better < spec.kept_groups;
+}
+
+// A score before any division. `top` is the first choice's logit.
+REPRISE_HOST_DEVICE inline float RawScore(const RoutingSpec& spec, float logit, float top) {
+  return spec.score == ops::RouterScore::kSoftmax ? expf(logit - top) : GateOf(logit);
+}
+
+// How many raw scores make the divisor: the chosen ones, or else all of them or none.
+REPRISE_HOST_DEVICE inline int DivisorTerms(const RoutingSpec& spec) {
+  if (spec.renormalise) return spec.chosen;
+  return spec.score == ops::RouterScore::kSoftmax ? spec.experts : 0;
+}
+
+// `total` is the sum of those terms. Sigmoids may all be zero, hence the small term.
+REPRISE_HOST_DEVICE inline float WeightOf(const RoutingSpec& spec, float score, float total,
+                                          uint32_t top_key) {
+  if (top_key == kNanRouteKey) return ValueOfRouteKey(top_key);
+  return (DivisorTerms(spec) == 0 ? score : score / (total + 1e-20F)) * spec.scale;
+}
+
+struct RowRange {
+  int begin, end;
+};
+
+REPRISE_HOST_DEVICE inline RowRange RowsOfExpert(const GroupedMatmulParams& params,
+                                                 int64_t expert) {
+  const int rows = static_cast<int>(params.rows);
+  const auto clamp = [rows](int row, int low) { return row < low ? low : row < rows ? row : rows; };
+  const int begin = clamp(params.starts[expert], 0);
+  return {begin, clamp(params.starts[expert + 1], begin)};
+}
+
+}  // namespace reprise::backend
+
+#endif  // REPRISE_BACKEND_ROUTING_MATH_H_

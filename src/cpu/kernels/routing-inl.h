@@ -1,0 +1,142 @@
+// Choosing experts, and moving rows into and out of their order.
+#if defined(REPRISE_CPU_KERNELS_ROUTING_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef REPRISE_CPU_KERNELS_ROUTING_INL_H_
+#undef REPRISE_CPU_KERNELS_ROUTING_INL_H_
+#else
+#define REPRISE_CPU_KERNELS_ROUTING_INL_H_
+#endif
+
+#include <functional>
+#include <numeric>
+
+#include "cpu/kernels/vector-inl.h"
+#include "reprise/backend/routing_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace reprise::cpu::HWY_NAMESPACE {
+
+// What one thread needs to route a token: standings, logits, and the keys of experts and groups.
+inline int64_t RouteThreadBytes(const backend::RoutingSpec& spec) {
+  constexpr int64_t kPerExpert = sizeof(uint64_t) + sizeof(float) + 2 * sizeof(uint32_t);
+  return RoundUp(spec.experts, kCacheLine) * kPerExpert;
+}
+
+inline size_t RouteScratch(const backend::RouteParams& p, const DeviceProperties& device) {
+  return RouteThreadBytes(p.routing) * device.multiprocessors;
+}
+
+inline void RouteToken(const backend::RouteParams& p, int64_t token, void* room) {
+  const backend::RoutingSpec& spec = p.routing;
+  const int64_t padded = RoundUp(spec.experts, kCacheLine);
+  auto* const standings = static_cast<uint64_t*>(room);
+  auto* const logits = reinterpret_cast<float*>(standings + padded);
+  auto* const keys = reinterpret_cast<uint32_t*>(logits + padded);
+  uint32_t* const group_keys = keys + padded;
+
+  Widen(p.dtype, RowAt(p.dtype, p.logits, token), spec.experts, logits);
+  for (int e = 0; e < spec.experts; ++e) keys[e] = backend::ExpertKey(spec, logits[e], e);
+  if (spec.groups > 1) {
+    const int size = spec.experts / spec.groups;
+    for (int64_t g = 0; g < spec.groups; ++g)
+      group_keys[g] = backend::GroupKey(keys + g * size, size);
+    for (int g = 0; g < spec.groups; ++g) {
+      if (backend::KeepsGroup(spec, group_keys, g)) continue;
+      std::fill_n(keys + int64_t{g} * size, size, backend::kExcludedRouteKey);
+    }
+  }
+  for (int e = 0; e < spec.experts; ++e) standings[e] = backend::Standing(keys[e], e);
+  std::partial_sort(standings, standings + spec.chosen, standings + spec.experts, std::greater<>());
+
+  int32_t* const ids = static_cast<int32_t*>(p.ids.data) + token * p.ids.stride;
+  float* const weights = static_cast<float*>(p.weights.data) + token * p.weights.stride;
+  std::transform(standings, standings + spec.chosen, ids, backend::IndexOfStanding);
+  const float top = logits[ids[0]];
+  float total = 0;
+  for (int i = 0; i < backend::DivisorTerms(spec); ++i) {
+    total += backend::RawScore(spec, logits[spec.renormalise ? ids[i] : i], top);
+  }
+  for (int j = 0; j < spec.chosen; ++j) {
+    weights[j] =
+        backend::WeightOf(spec, backend::RawScore(spec, logits[ids[j]], top), total, keys[ids[0]]);
+  }
+}
+
+inline void RunRoute(const backend::RouteParams& p, void* scratch, Team& team) {
+  constexpr int64_t kTaskTokens = 8;
+  team.Run(CeilDiv(p.tokens, kTaskTokens), [&](int64_t begin, int64_t end, int thread) HWY_ATTR {
+    void* const room = static_cast<char*>(scratch) + thread * RouteThreadBytes(p.routing);
+    for (int64_t token = begin * kTaskTokens; token < std::min(end * kTaskTokens, p.tokens);
+         ++token) {
+      RouteToken(p, token, room);
+    }
+  });
+}
+
+// A few nanoseconds for each choice, which is not worth sharing.
+inline void RunIndexTokens(const backend::IndexTokensParams& p, void* /*scratch*/, Team& /*team*/) {
+  const auto id_of = [&](int32_t token, int32_t j) {
+    const int32_t id = static_cast<const int32_t*>(p.ids.data)[token * p.ids.stride + j];
+    return id >= 0 && id < p.experts ? id : -1;
+  };
+  std::fill_n(p.starts, p.experts + 1, 0);
+  for (int32_t token = 0; token < p.tokens; ++token) {
+    for (int32_t j = 0; j < p.chosen; ++j) {
+      if (const int32_t id = id_of(token, j); id >= 0) ++p.starts[id];
+    }
+  }
+  // Each entry is its expert's end, and goes down to its start as the rows fill from the back.
+  std::partial_sum(p.starts, p.starts + p.experts + 1, p.starts);
+  std::fill_n(p.choice_of_row, p.tokens * p.chosen, -1);
+  for (int32_t token = p.tokens - 1; token >= 0; --token) {
+    for (int32_t j = p.chosen - 1; j >= 0; --j) {
+      const int32_t choice = token * p.chosen + j;
+      const int32_t id = id_of(token, j);
+      const int32_t row = id < 0 ? -1 : --p.starts[id];
+      p.row_of_choice[choice] = row;
+      if (row >= 0) p.choice_of_row[row] = choice;
+    }
+  }
+}
+
+inline void RunExpandTokens(const backend::ExpandTokensParams& p, void* /*scratch*/, Team& team) {
+  const int32_t rows = p.tokens * p.chosen;
+  ForEach(team, rows, p.width, [&](int64_t row) HWY_ATTR {
+    const int32_t choice = p.choice_of_row[row];
+    char* const y = RowAt(p.dtype, p.y, row);
+    if (choice < 0 || choice >= rows) return FillRun(kNan, p.dtype, y, p.width);
+    std::memcpy(y, RowAt(p.dtype, p.x, choice / p.chosen), p.width * SizeOf(p.dtype));
+  });
+}
+
+inline void ReduceToken(const backend::ReduceExpertsParams& p, int64_t token) {
+  const int32_t* const rows =
+      static_cast<const int32_t*>(p.row_of_choice.data) + token * p.row_of_choice.stride;
+  const float* const weights = static_cast<const float*>(p.weights.data) + token * p.weights.stride;
+  char* const y = RowAt(p.dtype, p.y, token);
+  if (std::any_of(rows, rows + p.chosen, [&](int32_t row) { return row < 0 || row >= p.rows; })) {
+    return FillRun(kNan, p.dtype, y, p.width);
+  }
+  const auto* const logits = static_cast<const float*>(p.shared_gate.data);
+  const float gate = logits == nullptr ? 1 : backend::GateOf(logits[token * p.shared_gate.stride]);
+  for (int64_t i = 0; i < p.width; i += kLanes) {
+    Floats sum = Splat(0);
+    const auto add = [&](const backend::Rows& matrix, int64_t row, float weight) HWY_ATTR {
+      const Floats term = LoadAt(p.dtype, RowAt(p.dtype, matrix, row), i, p.width);
+      sum = hn::MulAdd(Splat(weight), term, sum);
+    };
+    for (int32_t j = 0; j < p.chosen; ++j) add(p.x, rows[j], weights[j]);
+    if (p.shared.data != nullptr) add(p.shared, token, gate);
+    if (p.residual.data != nullptr) add(p.residual, token, 1);
+    StoreAt(sum, p.dtype, y, i, p.width);
+  }
+}
+
+inline void RunReduceExperts(const backend::ReduceExpertsParams& p, void* /*scratch*/, Team& team) {
+  ForEach(team, p.tokens, p.chosen * p.width,
+          [&](int64_t token) HWY_ATTR { ReduceToken(p, token); });
+}
+
+}  // namespace reprise::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // REPRISE_CPU_KERNELS_ROUTING_INL_H_

@@ -1,0 +1,110 @@
+// The operators on rows that are sorted by expert.
+#include "ops/arguments.h"
+#include "ops/launcher.h"
+#include "ops/routing.h"
+#include "reprise/ops/experts.h"
+
+namespace reprise::ops {
+
+absl::Status ExpandTokens(StreamView stream, const TensorView& y, const TensorView& x,
+                          const TensorView& choice_of_row, SourceLocation where) {
+  const auto run = [&](const Launcher& launcher) -> absl::Status {
+    REPRISE_RETURN_IF_ERROR(CheckFloat("x", x));
+    REPRISE_RETURN_IF_ERROR(CheckTensor("x", x, x.dtype(), {kAny, kAny}));
+    REPRISE_RETURN_IF_ERROR(CheckTensor("y", y, x.dtype(), {kAny, x.dim(1)}));
+    REPRISE_RETURN_IF_ERROR(CheckTensor("choice_of_row", choice_of_row, DType::kI32, {y.dim(0)}));
+    const int64_t tokens = x.dim(0);
+    const int64_t chosen = tokens == 0 ? 1 : y.dim(0) / tokens;
+    if (tokens * chosen != y.dim(0)) {
+      return Invalid("y has ", y.dim(0), " rows, but must have a multiple of the ", tokens,
+                     " that x has");
+    }
+    REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&x, &choice_of_row}));
+    if (y.empty()) return absl::OkStatus();
+    REPRISE_RETURN_IF_ERROR(CheckChoiceCounts(tokens, chosen, 1));
+    return launcher.Launch(
+        &backend::KernelTable::expand_tokens,
+        backend::ExpandTokensParams{x.dtype(), static_cast<int32_t>(tokens),
+                                    static_cast<int32_t>(chosen), x.dim(1), RowsOf(x),
+                                    DataOf<int32_t>(choice_of_row), RowsOf(y)});
+  };
+  return RunOperator(stream, "ExpandTokens", std::tie(y, x, choice_of_row), std::tie(), where, run);
+}
+
+absl::Status GroupedLinear(StreamView stream, const TensorView& y, const TensorView& x,
+                           const Weight& weight, const TensorView& starts,
+                           const GroupedLinearOptions& options, SourceLocation where) {
+  const TensorView& matrices = weight.view();
+  const auto run = [&](const Launcher& launcher) -> absl::Status {
+    const DType dtype = x.dtype();
+    REPRISE_RETURN_IF_ERROR(CheckFloat("x", x));
+    REPRISE_RETURN_IF_ERROR(CheckTensor("x", x, dtype, {kAny, kAny}));
+    REPRISE_RETURN_IF_ERROR(CheckTensor("the weight", matrices, dtype, {kAny, kAny, x.dim(1)}));
+    const int64_t rows = x.dim(0);
+    const int64_t experts = matrices.dim(0);
+    const int64_t outputs = matrices.dim(1);
+    if (x.dim(1) == 0) return Invalid("x has no columns");
+    if (rows > 1 && x.stride(0) < x.dim(1)) {
+      return Invalid("x is ", x.ToString(), ", whose rows overlap");
+    }
+    if (options.gated && outputs % 2 != 0) {
+      return Invalid("a gated weight needs an even number of rows for each expert, but is ",
+                     matrices.ToString());
+    }
+    REPRISE_RETURN_IF_ERROR(
+        CheckTensor("y", y, dtype, {rows, options.gated ? outputs / 2 : outputs}));
+    REPRISE_RETURN_IF_ERROR(CheckTensor("starts", starts, DType::kI32, {experts + 1}));
+    REPRISE_RETURN_IF_ERROR(CheckChoiceCounts(rows, 1, experts));
+    REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&x, &starts}));
+    if (y.empty() || experts == 0) return absl::OkStatus();
+    return launcher.Launch(
+        &backend::KernelTable::grouped_matmul,
+        backend::GroupedMatmulParams{dtype, rows, x.dim(1), outputs, experts, RowsOf(x),
+                                     matrices.data(), DataOf<int32_t>(starts), RowsOf(y),
+                                     options.activation, options.gated});
+  };
+  return RunOperator(stream, "GroupedLinear", std::tie(y, x, matrices, starts),
+                     std::tie(options.activation, options.gated), where, run);
+}
+
+absl::Status ReduceExperts(StreamView stream, const TensorView& y, const TensorView& x,
+                           const TensorView& row_of_choice, const TensorView& weights,
+                           const ReduceExpertsOptions& options, SourceLocation where) {
+  const TensorView& shared = options.shared;
+  const TensorView& gate = options.shared_gate;
+  const TensorView& residual = options.residual;
+  const auto run = [&](const Launcher& launcher) -> absl::Status {
+    const DType dtype = x.dtype();
+    REPRISE_RETURN_IF_ERROR(CheckFloat("x", x));
+    REPRISE_RETURN_IF_ERROR(CheckTensor("x", x, dtype, {kAny, kAny}));
+    REPRISE_RETURN_IF_ERROR(CheckTensor("y", y, dtype, {kAny, x.dim(1)}));
+    const int64_t tokens = y.dim(0);
+    REPRISE_RETURN_IF_ERROR(
+        CheckTensor("row_of_choice", row_of_choice, DType::kI32, {tokens, kAny}));
+    REPRISE_RETURN_IF_ERROR(CheckTensor("weights", weights, DType::kF32, row_of_choice.shape()));
+    REPRISE_RETURN_IF_ERROR(CheckChoiceCounts(tokens, weights.dim(1), 1));
+    REPRISE_RETURN_IF_ERROR(CheckChoiceCounts(x.dim(0), 1, 1));
+    if (shared.present()) REPRISE_RETURN_IF_ERROR(CheckTensor("shared", shared, dtype, y.shape()));
+    if (gate.present()) {
+      if (!shared.present()) return Invalid("there is a shared_gate, but no shared");
+      REPRISE_RETURN_IF_ERROR(CheckTensor("shared_gate", gate, DType::kF32, {tokens, 1}));
+    }
+    if (residual.present()) {
+      REPRISE_RETURN_IF_ERROR(CheckTensor("the residual", residual, dtype, y.shape()));
+      if (!SameElements(y, residual)) REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&residual}));
+    }
+    REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&x, &row_of_choice, &weights, &shared, &gate}));
+    if (y.empty()) return absl::OkStatus();
+    return launcher.Launch(
+        &backend::KernelTable::reduce_experts,
+        backend::ReduceExpertsParams{dtype, tokens, y.dim(1), static_cast<int32_t>(weights.dim(1)),
+                                     static_cast<int32_t>(x.dim(0)), RowsOf(x),
+                                     RowsOf(row_of_choice), RowsOf(weights), RowsOf(shared),
+                                     RowsOf(gate), RowsOf(residual), RowsOf(y)});
+  };
+  return RunOperator(stream, "ReduceExperts",
+                     std::tie(y, x, row_of_choice, weights, shared, gate, residual), std::tie(),
+                     where, run);
+}
+
+}  // namespace reprise::ops

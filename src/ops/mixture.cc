@@ -1,0 +1,244 @@
+// The whole block of a mixture of experts.
+#include <utility>
+
+#include "ops/arguments.h"
+#include "ops/launcher.h"
+#include "ops/matmul.h"
+#include "ops/routing.h"
+#include "reprise/ops/experts.h"
+
+namespace reprise::ops {
+namespace {
+
+absl::StatusOr<backend::ExpertWeights> CheckRoutedExperts(const MixtureArgs& args,
+                                                          const TensorView& x, int64_t experts) {
+  const TensorView& down = ViewOf(args.down);
+  REPRISE_RETURN_IF_ERROR(CheckTensor("down", down, x.dtype(), {experts, x.dim(1), kAny}));
+  const int64_t inner = down.dim(2);
+  if (inner == 0) return Invalid("down has no columns");
+  const TensorView& gate_up = ViewOf(args.gate_up);
+  REPRISE_RETURN_IF_ERROR(
+      CheckTensor("gate_up", gate_up, x.dtype(), {experts, 2 * inner, x.dim(1)}));
+  return backend::ExpertWeights{inner, gate_up.data(), down.data()};
+}
+
+absl::StatusOr<backend::ExpertWeights> CheckSharedExpert(const MixtureArgs& args,
+                                                         const TensorView& x) {
+  const TensorView& gate_up = ViewOf(args.shared_gate_up);
+  const TensorView& down = ViewOf(args.shared_down);
+  if (!gate_up.present() && !down.present() && !ViewOf(args.shared_gate).present()) {
+    return backend::ExpertWeights{};
+  }
+  REPRISE_RETURN_IF_ERROR(CheckTensor("shared_down", down, x.dtype(), {x.dim(1), kAny}));
+  const int64_t inner = down.dim(1);
+  if (inner == 0) return Invalid("shared_down has no columns; leave the shared expert out");
+  REPRISE_RETURN_IF_ERROR(CheckTensor("shared_gate_up", gate_up, x.dtype(), {2 * inner, x.dim(1)}));
+  REPRISE_RETURN_IF_ERROR(CheckOptional("shared_gate", args.shared_gate, x.dtype(), {1, x.dim(1)}));
+  return backend::ExpertWeights{inner, gate_up.data(), down.data()};
+}
+
+// Everything but the logits.
+absl::StatusOr<backend::MixtureParams> CheckMixture(const TensorView& y, const TensorView& x,
+                                                    const MixtureArgs& args) {
+  const DType dtype = x.dtype();
+  REPRISE_RETURN_IF_ERROR(CheckFloat("x", x));
+  REPRISE_RETURN_IF_ERROR(CheckTensor("x", x, dtype, {kAny, kAny}));
+  if (x.dim(1) == 0) return Invalid("x has no columns");
+  if (x.dim(0) > 1 && x.stride(0) < x.dim(1)) {
+    return Invalid("x is ", x.ToString(), ", whose rows overlap");
+  }
+  REPRISE_RETURN_IF_ERROR(CheckTensor("y", y, dtype, x.shape()));
+  if (args.residual.present()) {
+    REPRISE_RETURN_IF_ERROR(CheckTensor("the residual", args.residual, dtype, x.shape()));
+  }
+  REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {}));
+  for (const TensorView* input : {&x, &args.residual}) {
+    if (!SameElements(y, *input)) REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {input}));
+  }
+  const TensorView& router = ViewOf(args.router);
+  const bool wide = router.present() && router.dtype() == DType::kF32;
+  REPRISE_RETURN_IF_ERROR(
+      CheckTensor("the router", router, wide ? DType::kF32 : dtype, {kAny, x.dim(1)}));
+
+  backend::MixtureParams params = {};
+  params.dtype = dtype;
+  params.tokens = x.dim(0);
+  params.width = x.dim(1);
+  params.x = RowsOf(x);
+  REPRISE_ASSIGN_OR_RETURN(params.norm, CheckNorm(args.norm, x));
+  REPRISE_ASSIGN_OR_RETURN(
+      params.routing, CheckRouting(args.routing, x.dim(0), args.experts_per_token, router.dim(0)));
+  params.activation = args.activation;
+  REPRISE_ASSIGN_OR_RETURN(params.routed, CheckRoutedExperts(args, x, router.dim(0)));
+  REPRISE_ASSIGN_OR_RETURN(params.shared, CheckSharedExpert(args, x));
+  params.shared_gate = ViewOf(args.shared_gate).data();
+  params.residual = RowsOf(args.residual);
+  params.y = RowsOf(y);
+  return params;
+}
+
+// Scratch for a contiguous matrix.
+struct ScratchRows {
+  template <class T>
+  T* As() const {
+    return static_cast<T*>(rows.data);
+  }
+
+  Scratch scratch;
+  backend::Rows rows;
+};
+
+// The launches of one call.
+class MixtureCall {
+ public:
+  MixtureCall(const Launcher& launcher, const backend::MixtureParams& params)
+      : launcher_(launcher), p_(params) {}
+
+  absl::Status Run(const TensorView& router) {
+    REPRISE_ASSIGN_OR_RETURN(const ScratchRows logits,
+                             Allocate(DType::kF32, p_.tokens, p_.routing.experts));
+    p_.logits = logits.As<float>();
+    const auto* fused = launcher_.Find(&Table::mixture, p_);
+    ScratchRows normalised;
+    if (p_.norm.kind != NormKind::kNone && (fused == nullptr || router.dtype() != p_.dtype)) {
+      REPRISE_ASSIGN_OR_RETURN(normalised, Allocate(p_.dtype, p_.tokens, p_.width));
+      REPRISE_RETURN_IF_ERROR(launcher_.Launch(
+          &Table::norm,
+          backend::NormParams{p_.dtype, p_.tokens, p_.width, p_.x, normalised.rows, p_.norm}));
+      p_.x = normalised.rows;
+      p_.norm = {};
+      // The norm may have been all that the fused kernel lacked.
+      fused = launcher_.Find(&Table::mixture, p_);
+    }
+    REPRISE_RETURN_IF_ERROR(LaunchRouter(router, logits.rows));
+    return fused != nullptr ? launcher_.Launch(*fused, p_) : Compose(logits.rows);
+  }
+
+ private:
+  using Table = backend::KernelTable;
+
+  absl::StatusOr<ScratchRows> Allocate(DType dtype, int64_t rows, int64_t columns) const {
+    REPRISE_ASSIGN_OR_RETURN(const size_t bytes, ByteSize(dtype, {rows, columns}));
+    REPRISE_ASSIGN_OR_RETURN(Scratch scratch, launcher_.AllocateScratch(bytes));
+    const backend::Rows matrix = {scratch.data, columns};
+    return ScratchRows{std::move(scratch), matrix};
+  }
+
+  absl::Status LaunchRouter(const TensorView& router, const backend::Rows& logits) const {
+    backend::Rows x = p_.x;
+    ScratchRows widened;
+    if (router.dtype() != p_.dtype) {
+      REPRISE_ASSIGN_OR_RETURN(widened, Allocate(DType::kF32, p_.tokens, p_.width));
+      x = widened.rows;
+      REPRISE_RETURN_IF_ERROR(launcher_.Launch(
+          &Table::convert, backend::ConvertParams{p_.tokens,
+                                                  p_.width,
+                                                  {p_.x.data, p_.dtype, p_.x.stride, 1},
+                                                  {x.data, DType::kF32, x.stride, 1}}));
+    }
+    return LaunchLinear(launcher_, {{router.dtype(), DType::kF32, p_.tokens, p_.width,
+                                     p_.routing.experts, x, router.data(), logits},
+                                    p_.norm,
+                                    {}});
+  }
+
+  // A dense product, in new scratch.
+  absl::StatusOr<ScratchRows> Project(DType y_dtype, const backend::Rows& x, const void* weight,
+                                      int64_t columns, int64_t inputs, bool gated) const {
+    REPRISE_ASSIGN_OR_RETURN(ScratchRows y, Allocate(y_dtype, p_.tokens, columns));
+    REPRISE_RETURN_IF_ERROR(LaunchLinear(
+        launcher_,
+        {{p_.dtype, y_dtype, p_.tokens, inputs, columns * (gated ? 2 : 1), x, weight, y.rows},
+         {},
+         {gated ? p_.activation : Activation::kNone, gated, nullptr, {}}}));
+    return y;
+  }
+
+  // Replaces the sorted rows with their experts' outputs.
+  absl::Status ApplyExperts(const backend::Rows& sorted, int64_t rows,
+                            const int32_t* starts) const {
+    const backend::ExpertWeights& experts = p_.routed;
+    REPRISE_ASSIGN_OR_RETURN(const ScratchRows hidden, Allocate(p_.dtype, rows, experts.inner));
+    REPRISE_RETURN_IF_ERROR(
+        launcher_.Launch(&Table::grouped_matmul,
+                         backend::GroupedMatmulParams{p_.dtype, rows, p_.width, 2 * experts.inner,
+                                                      p_.routing.experts, sorted, experts.gate_up,
+                                                      starts, hidden.rows, p_.activation, true}));
+    return launcher_.Launch(
+        &Table::grouped_matmul,
+        backend::GroupedMatmulParams{p_.dtype, rows, experts.inner, p_.width, p_.routing.experts,
+                                     hidden.rows, experts.down, starts, sorted, Activation::kNone,
+                                     false});
+  }
+
+  // The block from its parts, for any back end and shape that has no fused kernel.
+  absl::Status Compose(const backend::Rows& logits) const {
+    const auto tokens = static_cast<int32_t>(p_.tokens);
+    const int32_t chosen = p_.routing.chosen;
+    const int32_t rows = tokens * chosen;
+    REPRISE_ASSIGN_OR_RETURN(const ScratchRows ids, Allocate(DType::kI32, tokens, chosen));
+    REPRISE_ASSIGN_OR_RETURN(const ScratchRows weights, Allocate(DType::kF32, tokens, chosen));
+    REPRISE_RETURN_IF_ERROR(launcher_.Launch(
+        &Table::route,
+        backend::RouteParams{DType::kF32, tokens, logits, p_.routing, ids.rows, weights.rows}));
+
+    REPRISE_ASSIGN_OR_RETURN(const ScratchRows starts,
+                             Allocate(DType::kI32, 1, p_.routing.experts + 1));
+    REPRISE_ASSIGN_OR_RETURN(const ScratchRows places, Allocate(DType::kI32, tokens, chosen));
+    REPRISE_ASSIGN_OR_RETURN(const ScratchRows choices, Allocate(DType::kI32, 1, rows));
+    REPRISE_RETURN_IF_ERROR(
+        launcher_.Launch(&Table::index_tokens,
+                         backend::IndexTokensParams{tokens, chosen, p_.routing.experts, ids.rows,
+                                                    starts.As<int32_t>(), places.As<int32_t>(),
+                                                    choices.As<int32_t>()}));
+
+    REPRISE_ASSIGN_OR_RETURN(const ScratchRows sorted, Allocate(p_.dtype, rows, p_.width));
+    REPRISE_RETURN_IF_ERROR(launcher_.Launch(
+        &Table::expand_tokens, backend::ExpandTokensParams{p_.dtype, tokens, chosen, p_.width, p_.x,
+                                                           choices.As<int32_t>(), sorted.rows}));
+    REPRISE_RETURN_IF_ERROR(ApplyExperts(sorted.rows, rows, starts.As<int32_t>()));
+
+    ScratchRows shared;
+    if (const int64_t inner = p_.shared.inner; inner != 0) {
+      REPRISE_ASSIGN_OR_RETURN(const ScratchRows hidden,
+                               Project(p_.dtype, p_.x, p_.shared.gate_up, inner, p_.width, true));
+      REPRISE_ASSIGN_OR_RETURN(
+          shared, Project(p_.dtype, hidden.rows, p_.shared.down, p_.width, inner, false));
+    }
+    ScratchRows gate;
+    if (p_.shared_gate != nullptr) {
+      REPRISE_ASSIGN_OR_RETURN(gate,
+                               Project(DType::kF32, p_.x, p_.shared_gate, 1, p_.width, false));
+    }
+    return launcher_.Launch(&Table::reduce_experts,
+                            backend::ReduceExpertsParams{
+                                p_.dtype, tokens, p_.width, chosen, rows, sorted.rows, places.rows,
+                                weights.rows, shared.rows, gate.rows, p_.residual, p_.y});
+  }
+
+  const Launcher& launcher_;
+  backend::MixtureParams p_;
+};
+
+}  // namespace
+
+absl::Status MixtureOfExperts(StreamView stream, const TensorView& y, const TensorView& x,
+                              const MixtureArgs& args, SourceLocation where) {
+  const auto run = [&](const Launcher& launcher) -> absl::Status {
+    REPRISE_ASSIGN_OR_RETURN(const backend::MixtureParams params, CheckMixture(y, x, args));
+    if (y.empty()) return absl::OkStatus();
+    return MixtureCall(launcher, params).Run(args.router->view());
+  };
+  const RoutingOptions& routing = args.routing;
+  return RunOperator(stream, "MixtureOfExperts",
+                     std::tie(y, x, args.residual, ViewOf(args.norm.weight), ViewOf(args.norm.bias),
+                              ViewOf(args.router), ViewOf(routing.correction_bias),
+                              ViewOf(args.gate_up), ViewOf(args.down), ViewOf(args.shared_gate_up),
+                              ViewOf(args.shared_down), ViewOf(args.shared_gate)),
+                     std::tie(args.norm.kind, args.norm.epsilon, args.norm.weight_offset,
+                              args.experts_per_token, routing.score, routing.renormalise,
+                              routing.scale, routing.groups, routing.kept_groups, args.activation),
+                     where, run);
+}
+
+}  // namespace reprise::ops

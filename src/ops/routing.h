@@ -1,0 +1,20 @@
+// The checks that routing and the whole mixture share.
+#ifndef REPRISE_OPS_ROUTING_H_
+#define REPRISE_OPS_ROUTING_H_
+
+#include <cstdint>
+
+#include "reprise/backend/kernels.h"
+#include "reprise/ops/experts.h"
+
+namespace reprise::ops {
+
+// That experts and choices can be numbered in an int32_t.
+absl::Status CheckChoiceCounts(int64_t tokens, int64_t chosen, int64_t experts);
+
+absl::StatusOr<backend::RoutingSpec> CheckRouting(const RoutingOptions& options, int64_t tokens,
+                                                  int64_t chosen, int64_t experts);
+
+}  // namespace reprise::ops
+
+#endif  // REPRISE_OPS_ROUTING_H_
