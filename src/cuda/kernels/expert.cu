@@ -1,5 +1,4 @@
 // The expert kernels that overlap their neighbours.
-#define REPRISE_SWEEP
 #include "cuda/kernels/tuned_kernels.h"
 #include "gpu/kernels/expert.h"
 #include "gpu/portable_kernels.h"

@@ -10,10 +10,6 @@
 
 namespace reprise::gpu {
 
-// The portable grouped product for any shape.
-backend::Result LaunchGroupedTiles(const backend::GroupedMatmulParams& params,
-                                   const backend::KernelContext& context);
-
 // All but the grouped product.
 template <class Schedule>
 void AddRoutingKernels(backend::KernelTable& table) {

@@ -1,5 +1,5 @@
-// A few weight rows in a block's registers, times one input row: what MatrixVector does, for kernels
-// that learn only as they run which rows they need.
+// A few weight rows in a block's registers, times one input row: what MatrixVector does, for
+// kernels that learn only as they run which rows they need.
 #ifndef REPRISE_GPU_KERNELS_EXPERT_TILE_H_
 #define REPRISE_GPU_KERNELS_EXPERT_TILE_H_
 
@@ -25,7 +25,8 @@ struct ExpertTile {
     for (int r = 0; r < kRows; ++r) {
       const bool is_value = gated && r >= kRows / 2;
       const int offset = min(is_value ? r - kRows / 2 : r, rows.count - 1) * rows.vectors + vector;
-      weights[r] = Schedule::LoadStreaming(rows.first + (is_value ? rows.value_offset : 0) + offset);
+      weights[r] =
+          Schedule::LoadStreaming(rows.first + (is_value ? rows.value_offset : 0) + offset);
     }
   }
 

@@ -14,7 +14,8 @@ inline constexpr int kGroupedVectorRows = 8;
 
 // Rows take neighbouring blocks, so that an expert's second row finds the weights in the cache.
 template <class Schedule, class T>
-__global__ __launch_bounds__(kMaxBlockThreads, 2) void GroupedVector(const backend::GroupedMatmulParams p) {
+__global__ __launch_bounds__(kMaxBlockThreads,
+                             2) void GroupedVector(const backend::GroupedMatmulParams p) {
   constexpr int kRows = kGroupedVectorRows;
   __shared__ TileTotals<kRows> totals;
   __shared__ int owner;
@@ -38,8 +39,9 @@ __global__ __launch_bounds__(kMaxBlockThreads, 2) void GroupedVector(const backe
   __syncthreads();
   if (owner < 0) return;
 
-  const TileRows rows = {static_cast<const uint4*>(p.weight) + (owner * p.outputs + column) * vectors,
-                         vectors, width - column, int64_t{width} * vectors};
+  const TileRows rows = {
+      static_cast<const uint4*>(p.weight) + (owner * p.outputs + column) * vectors, vectors,
+      width - column, int64_t{width} * vectors};
   const auto* const x =
       reinterpret_cast<const uint4*>(static_cast<const T*>(p.x.data) + row * p.x.stride);
   float sums[kRows] = {};
@@ -69,9 +71,10 @@ backend::Result LaunchGroupedVector(const backend::GroupedMatmulParams& p,
   return VisitFloatType(p.dtype, [&](auto element) {
     using T = decltype(element);
     const unsigned blocks = GridFor(DivideUp<int64_t>(p.outputs, kGroupedVectorRows) * p.rows);
-    return Schedule::Launch(&GroupedVector<Schedule, T>,
-                            {blocks, TileThreads(p.inputs / kVectorSize<T>, 1, *context.properties)},
-                            context.stream, p);
+    return Schedule::Launch(
+        &GroupedVector<Schedule, T>,
+        {blocks, TileThreads(p.inputs / kVectorSize<T>, 1, *context.properties)}, context.stream,
+        p);
   });
 }
 

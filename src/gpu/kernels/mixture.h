@@ -6,9 +6,8 @@
 #ifndef REPRISE_GPU_KERNELS_MIXTURE_H_
 #define REPRISE_GPU_KERNELS_MIXTURE_H_
 
-#include <climits>
+#include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 
 #include "gpu/kernels/expert_tile.h"
 #include "gpu/kernels/routing.h"
@@ -33,7 +32,8 @@ struct BlockChoices {
   template <class Schedule, class LogitOf>
   __device__ __forceinline__ void Choose(const backend::RoutingSpec& spec, const LogitOf& logit_of,
                                          int count) {
-    FillRouteKeys(spec, logit_of, static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x), keys);
+    FillRouteKeys(spec, logit_of, static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x),
+                  keys);
     const bool leads = threadIdx.x < kGroupLanes;
     if (leads || Contest<Schedule>::kNeedsWholeBlock) {
       ChooseExperts<Schedule>(keys, spec.experts, count, leads ? ids : nullptr);
@@ -46,9 +46,11 @@ struct BlockChoices {
 };
 
 // A token has one block for its factors, then blocks for the shared expert, whose weights can be
-// loaded early, and then for each choice. The best choice is the quickest to find, so it goes first.
+// loaded early, and then for each choice. The best choice is the quickest to find, so it goes
+// first.
 template <class Schedule, class T, int kRows>
-__global__ __launch_bounds__(kMaxBlockThreads, 16 / kRows) void MixtureGateUp(const MixtureLaunch args) {
+__global__ __launch_bounds__(kMaxBlockThreads,
+                             16 / kRows) void MixtureGateUp(const MixtureLaunch args) {
   constexpr int kSize = kVectorSize<T>;
   constexpr int kColumns = kRows / 2;
   __shared__ BlockChoices choices;
@@ -138,14 +140,17 @@ __global__ __launch_bounds__(kMaxBlockThreads, 16 / kRows) void MixtureGateUp(co
     return;
   }
   const float value = totals.Of(thread + kColumns) * scale;
-  static_cast<T*>(args.hidden)[int64_t{token} * args.hidden_width + (slot * routed_inner + column + thread)] =
+  static_cast<T*>(
+      args.hidden)[int64_t{token} * args.hidden_width + (slot * routed_inner + column + thread)] =
       FromFloat<T>(backend::Activate(p.activation, gate) * value);
 }
 
 // A block makes kRows columns of a token. Its slots' matrices lie side by side as one, whose
 // vectors the threads share out.
 template <class Schedule, class T, int kLoads, int kRows>
-__global__ __launch_bounds__(kMaxBlockThreads, kLoads * kRows <= 8 ? 2 : 1) void MixtureDown(const MixtureLaunch args) {
+__global__ __launch_bounds__(kMaxBlockThreads, kLoads* kRows <= 8
+                                                   ? 2
+                                                   : 1) void MixtureDown(const MixtureLaunch args) {
   constexpr int kSize = kVectorSize<T>;
   __shared__ BlockChoices choices;
   __shared__ TileTotals<kRows> totals;
@@ -163,7 +168,8 @@ __global__ __launch_bounds__(kMaxBlockThreads, kLoads * kRows <= 8 ? 2 : 1) void
   // Volatile, since this block has not waited, and its cache may hold an earlier call's.
   const volatile float* const logits = p.logits + int64_t{token} * p.routing.experts;
   totals.Clear();
-  choices.Choose<Schedule>(p.routing, [logits](int e) { return logits[e]; }, chosen);
+  choices.Choose<Schedule>(
+      p.routing, [logits](int e) { return logits[e]; }, chosen);
 
   ExpertTile<Schedule, T, kRows> weights[kLoads];
   int slots[kLoads];
@@ -176,7 +182,8 @@ __global__ __launch_bounds__(kMaxBlockThreads, kLoads * kRows <= 8 ? 2 : 1) void
       const int length = routed ? slot_vectors : static_cast<int>(p.shared.inner) / kSize;
       const int64_t row = (routed ? choices.ids[slots[i]] * p.width : 0) + column;
       const auto* const matrix = static_cast<const uint4*>(routed ? p.routed.down : p.shared.down);
-      weights[i].Load({matrix + row * length, length, columns}, false, vector - slots[i] * slot_vectors);
+      weights[i].Load({matrix + row * length, length, columns}, false,
+                      vector - slots[i] * slot_vectors);
     }
   };
   load(thread);
@@ -210,13 +217,9 @@ __global__ __launch_bounds__(kMaxBlockThreads, kLoads * kRows <= 8 ? 2 : 1) void
   }
   totals.Add(sums);
   if (stores) {
-    epilogue.Store(spec, totals.Of(thread), 0, p.dtype, p.y.data, token * p.y.stride + column + thread);
+    epilogue.Store(spec, totals.Of(thread), 0, p.dtype, p.y.data,
+                   token * p.y.stride + column + thread);
   }
-}
-
-inline int Knob(const char* name, int otherwise) {
-  const char* text = getenv(name);
-  return text == nullptr ? otherwise : atoi(text);
 }
 
 inline int64_t HiddenWidth(const backend::MixtureParams& p) {
@@ -227,7 +230,7 @@ inline int64_t HiddenWidth(const backend::MixtureParams& p) {
 template <class Schedule>
 bool AcceptsMixture(const backend::MixtureParams& p, const DeviceProperties& device) {
   const backend::RoutingSpec& routing = p.routing;
-  const bool few = p.tokens <= Knob("FEW", 2) || (Knob("FEW", 2) == 2 && 2 * p.tokens * routing.chosen <= routing.experts);
+  const bool few = p.tokens <= 2 || 2 * p.tokens * routing.chosen <= routing.experts;
   return Schedule::RunsOn(device) && few && p.norm.kind != ops::NormKind::kLayer &&
          RouteKeyCount(routing) <= kMostFusedKeys && routing.chosen <= kMostFusedChoices &&
          p.tokens * std::max(p.width, HiddenWidth(p)) <= kMostTileVectors &&
@@ -248,7 +251,7 @@ backend::Result LaunchGateUp(const MixtureLaunch& args, const backend::KernelCon
   const backend::MixtureParams& p = args.params;
   const int64_t tiles = 1 + DivideUp<int64_t>(p.shared.inner, kRows / 2) +
                         p.routing.chosen * DivideUp<int64_t>(p.routed.inner, kRows / 2);
-  const int threads = TileThreads(p.width / kVectorSize<T>, Knob("GP", 1), *context.properties);
+  const int threads = TileThreads(p.width / kVectorSize<T>, 1, *context.properties);
   return Schedule::Launch(&MixtureGateUp<Schedule, T, kRows>, {GridFor(tiles * p.tokens), threads},
                           context.stream, args);
 }
@@ -256,33 +259,20 @@ backend::Result LaunchGateUp(const MixtureLaunch& args, const backend::KernelCon
 template <class Schedule, class T, int kLoads, int kRows>
 backend::Result LaunchDown(const MixtureLaunch& args, const backend::KernelContext& context) {
   const backend::MixtureParams& p = args.params;
-  const int threads = TileThreads(args.hidden_width / kVectorSize<T>, kLoads * Knob("DP", 1), *context.properties);
+  const int threads = TileThreads(args.hidden_width / kVectorSize<T>, kLoads, *context.properties);
   return Schedule::Launch(&MixtureDown<Schedule, T, kLoads, kRows>,
                           {GridFor(DivideUp<int64_t>(p.width, kRows) * p.tokens), threads},
                           context.stream, args);
 }
 
 template <class Schedule>
-backend::Result LaunchMixture(const backend::MixtureParams& p, const backend::KernelContext& context) {
-  auto* const factors = reinterpret_cast<float*>(static_cast<char*>(context.scratch) + HiddenBytes(p));
+backend::Result LaunchMixture(const backend::MixtureParams& p,
+                              const backend::KernelContext& context) {
+  auto* const factors =
+      reinterpret_cast<float*>(static_cast<char*>(context.scratch) + HiddenBytes(p));
   const MixtureLaunch args = {p, context.scratch, factors, static_cast<int>(HiddenWidth(p))};
   return VisitFloatType(p.dtype, [&](auto element) {
     using T = decltype(element);
-#ifdef REPRISE_SWEEP
-    if constexpr (std::is_same_v<T, BFloat16>) {
-      backend::Result r = Knob("G", 8) == 8 ? LaunchGateUp<Schedule, T, 8>(args, context) : LaunchGateUp<Schedule, T, 16>(args, context);
-      if (!r.ok()) return r;
-      switch (Knob("D", 24)) {
-        case 28: return LaunchDown<Schedule, T, 2, 8>(args, context);
-        case 34: return LaunchDown<Schedule, T, 3, 4>(args, context);
-        case 38: return LaunchDown<Schedule, T, 3, 8>(args, context);
-        case 18: return LaunchDown<Schedule, T, 1, 8>(args, context);
-        case 42: return LaunchDown<Schedule, T, 4, 2>(args, context);
-        case 44: return LaunchDown<Schedule, T, 4, 4>(args, context);
-        default: return LaunchDown<Schedule, T, 2, 4>(args, context);
-      }
-    }
-#endif
     backend::Result first = LaunchGateUp<Schedule, T, 8>(args, context);
     return first.ok() ? LaunchDown<Schedule, T, 2, 4>(args, context) : first;
   });

@@ -127,7 +127,8 @@ __global__ __launch_bounds__(kRouteTokens* kGroupLanes) void Route(const RouteAr
   };
 
   Schedule::WaitForPrevious();
-  FillRouteKeys(p.routing, logit_of, static_cast<int>(threadIdx.x) % kGroupLanes, kGroupLanes, keys);
+  FillRouteKeys(p.routing, logit_of, static_cast<int>(threadIdx.x) % kGroupLanes, kGroupLanes,
+                keys);
   ChooseExperts<Schedule>(keys, p.routing.experts, p.routing.chosen, writes ? ids : nullptr);
   __syncthreads();
   WeighExperts(p.routing, logit_of, keys, ids, writes ? weights : nullptr);
@@ -139,7 +140,8 @@ inline int64_t RouteBlocks(const backend::RouteParams& params) {
 
 inline size_t RouteScratch(const backend::RouteParams& params, const DeviceProperties& /*device*/) {
   const int keys = RouteKeyCount(params.routing);
-  return keys <= kStagedRouteKeys ? 0 : RouteBlocks(params) * kRouteTokens * keys * sizeof(uint32_t);
+  return keys <= kStagedRouteKeys ? 0
+                                  : RouteBlocks(params) * kRouteTokens * keys * sizeof(uint32_t);
 }
 
 template <class Schedule>
@@ -147,7 +149,8 @@ backend::Result LaunchRoute(const backend::RouteParams& params,
                             const backend::KernelContext& context) {
   const bool staged = RouteKeyCount(params.routing) <= kStagedRouteKeys;
   return Schedule::Launch(staged ? &Route<Schedule, true> : &Route<Schedule, false>,
-                          {GridFor(RouteBlocks(params)), kRouteTokens * kGroupLanes}, context.stream,
+                          {GridFor(RouteBlocks(params)), kRouteTokens * kGroupLanes},
+                          context.stream,
                           RouteArgs{params, static_cast<uint32_t*>(context.scratch)});
 }
 

@@ -16,7 +16,8 @@ namespace reprise::gpu {
 inline bool HasVectorRows(DType dtype, int64_t width, std::initializer_list<backend::Rows> all) {
   const auto element = static_cast<int64_t>(SizeOf(dtype));
   bool aligned = IsVectorAligned(nullptr, width * element);
-  for (const backend::Rows& rows : all) aligned &= IsVectorAligned(rows.data, rows.stride * element);
+  for (const backend::Rows& rows : all)
+    aligned &= IsVectorAligned(rows.data, rows.stride * element);
   return aligned;
 }
 
@@ -40,11 +41,13 @@ __global__ __launch_bounds__(kExpandThreads) void Expand(const ExpandArgs args) 
   if (row >= rows) return;
   const int choice = p.choice_of_row[row];
   const bool known = choice >= 0 && choice < rows;
-  const Unit* const x = static_cast<const Unit*>(p.x.data) + (known ? choice / p.chosen : 0) * p.x.stride;
+  const Unit* const x =
+      static_cast<const Unit*>(p.x.data) + (known ? choice / p.chosen : 0) * p.x.stride;
   Unit* const y = static_cast<Unit*>(p.y.data) + row * p.y.stride;
   Unit missing;
   memset(&missing, 0xff, sizeof(missing));  // NaN in every dtype.
-  for (int64_t first = threadIdx.x & (threads - 1); first < p.width; first += kExpandLoads * threads) {
+  for (int64_t first = threadIdx.x & (threads - 1); first < p.width;
+       first += kExpandLoads * threads) {
     Unit units[kExpandLoads];
 #pragma unroll
     for (int i = 0; i < kExpandLoads; ++i) {
@@ -96,7 +99,8 @@ inline constexpr int kReduceThreads = 128;
 
 // A thread makes one piece of one token.
 template <class Schedule, class T, int kCount>
-__global__ __launch_bounds__(kReduceThreads) void ReduceChoices(const backend::ReduceExpertsParams p) {
+__global__ __launch_bounds__(kReduceThreads) void ReduceChoices(
+    const backend::ReduceExpertsParams p) {
   using Piece = RowPiece<T, kCount>;
   constexpr int kLoads = 8;
   Schedule::ReleaseNext();

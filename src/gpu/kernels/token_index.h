@@ -168,7 +168,8 @@ backend::Result LaunchIndexTokens(const backend::IndexTokensParams& params,
                           counts + int64_t{runs} * params.experts};
   const LaunchShape shape = {static_cast<unsigned>(runs), kIndexThreads};
   if (runs > 1) {
-    backend::Result counted = Schedule::Launch(&CountChoices<Schedule>, shape, context.stream, args);
+    backend::Result counted =
+        Schedule::Launch(&CountChoices<Schedule>, shape, context.stream, args);
     if (!counted.ok()) return counted;
   }
   return Schedule::Launch(&PlaceChoices<Schedule>, shape, context.stream, args);
