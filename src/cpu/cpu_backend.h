@@ -8,8 +8,10 @@
 
 namespace reprise::cpu {
 
-backend::Driver* GetDriver();                          // In reprise::runtime.
-absl::StatusOr<const backend::Kernels*> GetKernels();  // In reprise::ops.
+// In reprise::runtime.
+backend::Driver* GetDriver();
+// In reprise::ops, where the rest of the kernels' names are hidden.
+[[gnu::visibility("default")]] absl::StatusOr<const backend::Kernels*> GetKernels();
 
 }  // namespace reprise::cpu
 
