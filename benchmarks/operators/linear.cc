@@ -31,8 +31,9 @@ Call MakeLinear(Operands& make, const Layer& layer, int64_t rows) {
     options.residual = y;
   }
   make.Cold();
-  if (rows <= 32)
+  if (rows <= 32) {
     make.Moves(weight->view().memory().size() + x.memory().size() + y.memory().size());
+  }
   return [=](StreamView stream) { return ops::Linear(stream, y, x, *weight, options); };
 }
 

@@ -35,13 +35,17 @@ class Side:
         request.update(milliseconds=milliseconds, copies=case.ours.get("copies", 1))
         with contextlib.suppress(BrokenPipeError):
             self.process.stdin.write(json.dumps(request).encode() + b"\n")
-        answer = self.process.stdout.readline()
-        if not answer:
+        line = self.process.stdout.readline()
+        if not line:
             return {"error": f"the process ended with status {self.process.wait()}"}
-        return dict(json.loads(answer))
+        answer = dict(json.loads(line))
+        if answer.pop("restart", False):
+            self.close()
+        return answer
 
     def close(self) -> None:
-        self.process.communicate()
+        if self.process.returncode is None:
+            self.process.communicate()
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -111,7 +111,7 @@ absl::Status Serve(const char* device_name) {
     if (device.pool().stats().reserved_bytes > device.properties().total_memory / 4) {
       REPRISE_RETURN_IF_ERROR(device.pool().Trim());
     }
-    std::cout << (result.ok() ? *result : Json{{"error", std::string(result.status().message())}})
+    std::cout << (result.ok() ? *result : Json{{"error", absl::StrCat(result.status().message())}})
               << "\n"
               << std::flush;
   }

@@ -18,6 +18,10 @@ from harness import TWINS, Call, Calls, Eager
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "i32": torch.int32}
 
 
+class CaptureError(Exception):
+    """PyTorch's allocator and generator may be left inside the capture, so the process must end."""
+
+
 def median_time(on_gpu: bool, samples: int, work: Call) -> float:
     """The median milliseconds of `samples` runs of `work`, which are queued without a pause."""
     if not on_gpu:
@@ -57,11 +61,14 @@ def time_spelling(on_gpu: bool, copies: Calls, budget: float) -> float:
     work: Call = run_all
     if on_gpu and not isinstance(copies[0], Eager):
         graph = torch.cuda.CUDAGraph()
-        graph.capture_begin()
         try:
-            run_all()
-        finally:
-            graph.capture_end()
+            graph.capture_begin()
+            try:
+                run_all()
+            finally:
+                graph.capture_end()
+        except RuntimeError as error:
+            raise CaptureError(error.__context__ or error) from error
         work = graph.replay
     first = median_time(on_gpu, 1, work)
     return median_time(on_gpu, fitting(budget, first, 3, 15), work) / calls
@@ -87,6 +94,8 @@ def measure(on_gpu: bool, request: dict[str, Any]) -> dict[str, Any]:
                 taken = 1e3 * time_spelling(on_gpu, copies, request["milliseconds"])
             except Exception as error:  # noqa: BLE001 - The other spellings can still run.
                 answer["error"] = f"spelling {number}: {describe(error)}"
+                if isinstance(error, CaptureError):
+                    return {**answer, "restart": True}
                 continue
             if taken < answer.get("microseconds", math.inf):
                 eager = isinstance(copies[0], Eager)
