@@ -4,6 +4,7 @@
 import argparse
 import contextlib
 import dataclasses
+import importlib.util
 import json
 import re
 import subprocess
@@ -78,6 +79,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"{arguments.program} is missing: build with -DREPRISE_BUILD_BENCHMARKS=ON")
     if not arguments.milliseconds >= 0:
         parser.error("--milliseconds must not be negative")
+    if not (arguments.no_torch or arguments.list or importlib.util.find_spec("torch")):
+        parser.error(f"{sys.executable} has no PyTorch: install torch, or pass --no-torch")
     return arguments
 
 
@@ -101,7 +104,10 @@ def main() -> int:
     if not arguments.no_torch:
         theirs = Side(sys.executable, "-m", "harness.torch_side", arguments.device)
     ours = Side(program, arguments.device)
-    for case in [read, copy, *cases]:
+    read.ours = ours.measure(read, arguments.milliseconds)
+    if ours.process.returncode is not None:
+        sys.exit(f'Nothing runs on "{arguments.device}". Choose another with --device.')
+    for case in [copy, *cases]:
         case.ours = ours.measure(case, arguments.milliseconds)
     ours.close()
     if theirs:
