@@ -1,9 +1,14 @@
 // The recurrent kernels that overlap their neighbours.
 #include "cuda/kernels/tuned_kernels.h"
+#include "gpu/kernels/causal_conv.h"
+#include "gpu/kernels/delta_step.h"
 #include "gpu/portable_kernels.h"
 
 namespace reprise::gpu {
 
-void AddTunedRecurrentKernels(backend::KernelTable& /*table*/) {}
+void AddTunedRecurrentKernels(backend::KernelTable& table) {
+  AddCausalConv<Overlapped>(table);
+  AddDeltaStep<Overlapped>(table);
+}
 
 }  // namespace reprise::gpu

@@ -1,0 +1,187 @@
+// One token of the gated delta rule, from the convolution to the output's gate. A block holds a
+// head's state in registers, and can load it before the token exists.
+#ifndef REPRISE_GPU_KERNELS_DELTA_STEP_H_
+#define REPRISE_GPU_KERNELS_DELTA_STEP_H_
+
+#include <algorithm>
+#include <cstdint>
+
+#include "gpu/kernels/recurrent_parts.h"
+
+namespace reprise::gpu {
+
+inline constexpr int kStepInputs = 2;  // Elements of q, k and v that a thread fetches.
+
+// The rows of the state that a thread holds at once.
+template <int kKeyLimit>
+inline constexpr int kStepRows = backend::kMaxDeltaHeadSize / kKeyLimit;
+
+// A block stages q and k, each padded to kKeyLimit, and then v. This is the column of qkv that goes
+// to `index` there, or -1.
+template <int kKeyLimit>
+__device__ __forceinline__ int StagedColumn(const backend::DeltaParams& params,
+                                            const backend::DeltaColumns& columns, int index) {
+  const int value = index - 2 * kKeyLimit;
+  if (value >= 0) return value < params.value_size ? columns.value + value : -1;
+  if (index % kKeyLimit >= params.key_size) return -1;
+  return (index < kKeyLimit ? columns.query : columns.key) + index % kKeyLimit;
+}
+
+template <class Schedule, class T, int kKeyLimit>
+__global__ __launch_bounds__(kMaxBlockThreads,
+                             2) void DeltaStep(const backend::DeltaParams params) {
+  constexpr int kRows = kStepRows<kKeyLimit>;
+  constexpr int kStaged = 2 * kKeyLimit + backend::kMaxDeltaHeadSize;
+  using State = StateRows<kKeyLimit, kRows>;
+  __shared__ float4 staged_vectors[kStaged / 4];
+  __shared__ float results[backend::kMaxDeltaHeadSize];
+  Schedule::ReleaseNext();
+  if (!params.batch.history_is_settled) Schedule::WaitForPrevious();
+
+  const int thread = static_cast<int>(threadIdx.x);
+  const int threads = static_cast<int>(blockDim.x);
+  const int row = static_cast<int>(blockIdx.x) / params.value_heads;
+  const int head = static_cast<int>(blockIdx.x) % params.value_heads;
+  const int position = params.batch.positions[row];
+  const int slot = params.batch.slots[row];
+  const bool has_output = thread < params.value_size;
+  const int output = head * params.value_size + thread;
+  if (position < 0 || !backend::HasSlot(params.batch, slot)) {
+    Schedule::WaitForPrevious();
+    if (has_output) {
+      RowOf<T>(params.out, row)[output] = FromFloat<T>(position < 0 ? 0 : NotANumber());
+    }
+    return;
+  }
+
+  float* const kept = backend::DeltaState(params, slot, head);
+  const int teams = threads / kTeamLanes;
+  State state(params, thread / kTeamLanes, teams);
+  const auto load_state = [&] {
+    if (position == 0) {
+      state.Fill(0);
+    } else {
+      state.template Load<Schedule>(kept);
+    }
+  };
+  load_state();
+  const backend::DeltaGates gates(params, head);
+  const T gain = has_output && params.norm != nullptr ? static_cast<const T*>(params.norm)[thread]
+                                                      : FromFloat<T>(1);
+  const backend::DeltaColumns head_columns = backend::ColumnsOfHead(params, head);
+  int columns[kStepInputs];
+#pragma unroll
+  for (int i = 0; i < kStepInputs; ++i) {
+    columns[i] = StagedColumn<kKeyLimit>(params, head_columns, thread + i * threads);
+  }
+  const bool convolves = params.conv.weight != nullptr;
+  ConvStep<T, kStepInputs> conv = {};
+  if (convolves) conv.SumHistory(params.conv, slot, position, columns);
+
+  Schedule::WaitForPrevious();
+  T inputs[kStepInputs];
+#pragma unroll
+  for (int i = 0; i < kStepInputs; ++i) inputs[i] = RowOf<T>(params.qkv, row)[max(columns[i], 0)];
+  const bool gated = params.gate.data != nullptr;
+  const T gate = has_output && gated ? RowOf<T>(params.gate, row)[output] : FromFloat<T>(0);
+  // The last group has the least to fetch, so it works out the gates for all.
+  __shared__ float decay_and_beta[2];
+  if (thread >= threads - 2) {
+    const bool is_decay = thread == threads - 2;
+    const backend::Rows rows = is_decay ? params.a : params.b;
+    const float given = LoadAs(params.ab_dtype, rows.data, row * rows.stride + head);
+    decay_and_beta[is_decay ? 0 : 1] = is_decay ? expf(gates.LogDecay(given)) : gates.Beta(given);
+  }
+  auto* const staged = reinterpret_cast<float*>(staged_vectors);
+  // Of the heads that share a query and key, the first keeps them for the convolution.
+  const bool keeps_all = head % (params.value_heads / params.key_heads) == 0;
+#pragma unroll
+  for (int i = 0; i < kStepInputs; ++i) {
+    const int index = thread + i * threads;
+    if (convolves && columns[i] >= 0) {
+      if (keeps_all || index >= 2 * kKeyLimit) {
+        backend::ConvStateRow(params.conv, slot, position)[columns[i]] = ToFloat(inputs[i]);
+      }
+      inputs[i] = conv.Output(params.conv, i, inputs[i]);
+    }
+    if (index < kStaged) staged[index] = columns[i] >= 0 ? ToFloat(inputs[i]) : 0;
+  }
+  __syncthreads();
+
+  const float* const query = staged;
+  const float* const key = staged + kKeyLimit;
+  const float* const value = staged + 2 * kKeyLimit;
+  const auto total = [](float part) { return LaneReduce<kTeamLanes>(part); };
+  const float query_factor =
+      params.scale * backend::QkFactor(params, total(State::Dot(query, query)));
+  const float key_factor = backend::QkFactor(params, total(State::Dot(key, key)));
+#pragma unroll 1
+  for (int done = kRows * teams;; done += kRows * teams) {
+    state.Scale(decay_and_beta[0]);
+    float changes[kRows];
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      const float wanted = value[min(state.row(r), params.value_size - 1)];
+      changes[r] =
+          decay_and_beta[1] * (wanted - key_factor * total(state.Dot(r, key))) * key_factor;
+    }
+    state.AddOuter(changes, key);
+    state.Store(kept);
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      const float result = query_factor * total(state.Dot(r, query));
+      if (thread % kTeamLanes == 0 && state.row(r) < params.value_size) {
+        results[state.row(r)] = result;
+      }
+    }
+    if (done >= params.value_size) break;
+    state.MoveOn();
+    load_state();
+  }
+  __syncthreads();
+
+  float squares = 0;
+  for (int i = thread % kGroupLanes; i < params.value_size; i += kGroupLanes) {
+    squares = fmaf(results[i], results[i], squares);
+  }
+  squares = LaneReduce(squares);
+  if (!has_output) return;
+  float result = results[thread];
+  if (params.norm != nullptr) {
+    result *=
+        rsqrtf(__fdividef(squares, static_cast<float>(params.value_size)) + params.norm_epsilon) *
+        ToFloat(gain);
+  }
+  if (gated) result *= FastSilu(ToFloat(gate));
+  RowOf<T>(params.out, row)[output] = FromFloat<T>(result);
+}
+
+template <class Schedule>
+backend::Result LaunchDeltaStep(const backend::DeltaParams& params,
+                                const backend::KernelContext& context) {
+  return VisitKeyLimit(params, [&](auto limit) {
+    using Limit = decltype(limit);
+    const int for_state = DivideUp(params.value_size, kStepRows<Limit::value>) * kTeamLanes;
+    const int for_inputs = DivideUp(2 * Limit::value + params.value_size, kStepInputs);
+    const int threads = WholeWarps(std::min(std::max(for_state, for_inputs), kMaxBlockThreads),
+                                   *context.properties);
+    const auto kernel = VisitFloatType(params.dtype, [](auto element) {
+      return &DeltaStep<Schedule, decltype(element), Limit::value>;
+    });
+    return Schedule::Launch(
+        kernel, {GridFor(int64_t{params.batch.sequences} * params.value_heads), threads},
+        context.stream, params);
+  });
+}
+
+template <class Schedule>
+void AddDeltaStep(backend::KernelTable& table) {
+  table.delta_step = {&LaunchDeltaStep<Schedule>,
+                      [](const backend::DeltaParams& params, const DeviceProperties& device) {
+                        return Schedule::RunsOn(device) && backend::IsDecodeStep(params.batch);
+                      }};
+}
+
+}  // namespace reprise::gpu
+
+#endif  // REPRISE_GPU_KERNELS_DELTA_STEP_H_
