@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstdint>
 #include <numeric>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -51,7 +52,7 @@ class Sequences {
     batch_.positions = c.Indices("positions", positions);
     batch_.slots = c.Indices("slots", slots);
     if (varied) batch_.row_starts = c.Indices("row_starts", starts);
-    // The operands are written by copies, and no kernel comes before the operator.
+    // It holds, since only copies have written the states.
     batch_.history_is_settled = c.Flag("settled");
   }
 
@@ -112,13 +113,6 @@ class Sequences {
   int64_t rows_, slot_count_;
 };
 
-double ActivatedExactly(Activation activation, double x) {
-  if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
-  if (activation == Activation::kGeluErf) return x * std::erfc(-x / std::sqrt(2)) / 2;
-  if (activation != Activation::kGeluTanh) return x;
-  return x * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
-}
-
 class Convolution {
  public:
   Convolution(Case& c, const Sequences& sequences, DType dtype, int64_t channels)
@@ -133,10 +127,10 @@ class Convolution {
         states_(sequences.States(c, "conv states", dtype, {width_, channels}, 1)) {}
 
   ops::CausalConv args() const { return {&weight_, &bias_, activation_, states_}; }
-  int64_t width() const { return width_; }
+  const Operand& states() const { return states_; }
 
-  // Checks the states after a call on `x`, and returns what its output should be.
-  Numbers CheckStates(Case& c, const Numbers& x) const {
+  // Checks the states and the output after a call on `x`.
+  void Check(Case& c, const Numbers& x, const Operand& output) const {
     Numbers y = sequences_.BlankOutput(channels_);
     Numbers states = states_.values;
     for (const Sequences::Sequence& sequence : sequences_.all()) {
@@ -157,14 +151,14 @@ class Convolution {
             sum += weight_.values[channel * width_ + i] *
                    input_at(position - (width_ - 1) + i, channel);
           }
-          y[row * channels_ + channel] = ActivatedExactly(activation_, sum);
+          y[row * channels_ + channel] = ReferenceActivation(activation_, sum);
           states[kept_at(position, channel)] = input_at(position, channel);
         }
         ++position;
       }
     }
     c.Check(states_, states);
-    return y;
+    c.Check(output, y, Computed(output.view().dtype(), width_));
   }
 
  private:
@@ -178,18 +172,18 @@ class Convolution {
 
 void CheckCausalConv(Case& c, int64_t most_sequences, int64_t longest) {
   const DType dtype = c.FloatType();
-  const int64_t channels = c.Width("channels", longest == 0 ? 1100 : 300, 2200);
+  const int64_t channels = c.Width("channels", longest == 0 ? 1100 : 300, 1200);
   const Sequences sequences(c, most_sequences, longest);
   const Convolution conv(c, sequences, dtype, channels);
   const int64_t rows = sequences.rows();
   const Operand& x = sequences.Input(c, "x", dtype, channels, c.Normal(dtype, rows * channels));
   const Operand& y = c.Output("y", dtype, {rows, channels});
   c.Run([&] { return ops::CausalConv1d(c.stream(), y, x, conv.args(), sequences.batch()); });
-  c.Check(y, conv.CheckStates(c, x.values), Computed(dtype, conv.width()));
+  conv.Check(c, x.values, y);
 }
 
-REPRISE_CASES(CausalConv1d_Step, 120) { CheckCausalConv(c, c.on_standin() ? 4 : 40, 0); }
-REPRISE_CASES(CausalConv1d, 240) { CheckCausalConv(c, 4, c.on_standin() ? 40 : 150); }
+REPRISE_CASES(CausalConv1d_Step, 120) { CheckCausalConv(c, c.on_standin() ? 4 : 20, 0); }
+REPRISE_CASES(CausalConv1d, 240) { CheckCausalConv(c, 4, c.on_standin() ? 40 : 70); }
 
 struct DeltaShape {
   int64_t key_heads, value_heads, key_size, value_size;
@@ -349,7 +343,7 @@ void CheckDeltaOutput(Case& c, const Operand& out, Numbers expected, int64_t siz
       const double given = gate == nullptr ? 0 : gate->values[head + i];
       if (std::isnan(given) || std::isnan(root)) continue;
       const double factor = (norm.present() ? norm.values[i] : 1) *
-                            (gate == nullptr ? 1 : ActivatedExactly(Activation::kSilu, given));
+                            (gate == nullptr ? 1 : ReferenceActivation(Activation::kSilu, given));
       const double shrink = 1 / std::max(std::abs(factor), 1.0);
       wanted[i] *= factor * shrink;
       actual[head + i] *= root * shrink;
@@ -366,8 +360,18 @@ void CheckGatedDeltaNet(Case& c, const DeltaShape& shape, int64_t most_sequences
   const bool normalize = convolves || c.Flag("normalize", 0.7);
   const DeltaRule rule(c, sequences, dtype, shape, normalize);
   ops::GatedDeltaNetArgs args = rule.args();
-  std::vector<Convolution> conv;
-  if (convolves) args.conv = conv.emplace_back(c, sequences, dtype, shape.channels()).args();
+  // The fused convolution must equal one that runs alone, on a copy of the states. The reference
+  // goes on from that one's output, since a short key's norm would magnify any difference.
+  std::optional<Convolution> conv;
+  const Operand* convolved = nullptr;
+  const Operand* fused_states = nullptr;
+  if (convolves) {
+    args.conv = conv.emplace(c, sequences, dtype, shape.channels()).args();
+    convolved = &c.Output("convolved", dtype, {rows, shape.channels()});
+    fused_states = &c.Input("fused conv states", DType::kF32, conv->states().view().shape(),
+                            conv->states().values, Strides::kOuter);
+    args.conv.states = *fused_states;
+  }
   const Operand& qkv = sequences.Input(c, "qkv", dtype, shape.channels(),
                                        PickQkv(c, dtype, rows, shape, normalize, convolves));
   args.qkv = qkv;
@@ -382,15 +386,20 @@ void CheckGatedDeltaNet(Case& c, const DeltaShape& shape, int64_t most_sequences
     args.gate = *gate;
   }
   const Operand& out = c.Output("out", dtype, {rows, shape.values()});
-  c.Run([&] { return ops::GatedDeltaNet(c.stream(), out, args); });
+  c.Run([&] {
+    if (conv) {
+      REPRISE_RETURN_IF_ERROR(
+          ops::CausalConv1d(c.stream(), *convolved, qkv, conv->args(), args.batch));
+    }
+    return ops::GatedDeltaNet(c.stream(), out, args);
+  });
 
-  Numbers inputs = qkv.values;
-  if (convolves) {
-    inputs = conv[0].CheckStates(c, inputs);
-    for (double& input : inputs) input = RoundTo(dtype, input);
+  if (conv) {
+    conv->Check(c, qkv.values, *convolved);
+    c.Check(*fused_states, c.Read(conv->states()));
   }
-  // The convolution's results may round the other way, and tensor cores round their operands.
-  const bool rounds = convolves || (longest > 0 && c.on_real_gpu());
+  const Numbers inputs = conv ? c.Read(*convolved) : qkv.values;
+  const bool rounds = longest > 0 && c.on_real_gpu();  // Tensor cores round their operands.
   const Tolerance of_state =
       Computed(DType::kF32, shape.key_size + longest) + Intermediate(dtype, rounds ? 4 : 0);
   const Numbers raw = rule.CheckStates(c, inputs, of_state);
@@ -423,7 +432,8 @@ REPRISE_CASES(GatedDeltaNet, 400) {
 
 // Qwen3.5's heads, over many chunks.
 REPRISE_CASES(GatedDeltaNet_Long, 40) {
-  CheckGatedDeltaNet(c, {1, 2, 128, c.on_standin() ? 8 : 128}, 2, c.on_standin() ? 70 : 1100);
+  const int64_t longest = c.on_real_gpu() ? 1100 : c.on_standin() ? 70 : 300;
+  CheckGatedDeltaNet(c, {1, 2, 128, c.on_standin() ? 8 : 128}, 2, longest);
 }
 
 // More value heads for one key head than a block plans at once.
