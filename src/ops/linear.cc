@@ -39,6 +39,12 @@ absl::StatusOr<backend::LinearParams> CheckLinear(const TensorView& y, const Ten
       {options.activation, options.gated, ViewOf(options.bias).data(), RowsOf(residual)}};
 }
 
+const backend::Kernel<backend::LinearParams>* FindFusedLinear(const Launcher& launcher,
+                                                              const backend::LinearParams& params) {
+  const auto* kernel = launcher.Find(&backend::KernelTable::linear, params);
+  return kernel != nullptr ? kernel : launcher.Find(&backend::KernelTable::wide_linear, params);
+}
+
 // Linear from its parts, for any back end and shape that has no fused kernel.
 absl::Status ComposeLinear(const Launcher& launcher, const backend::LinearParams& params) {
   backend::MatmulParams matmul = params.matmul;
@@ -54,7 +60,7 @@ absl::Status ComposeLinear(const Launcher& launcher, const backend::LinearParams
                                                          params.matmul.x, matmul.x, params.norm}));
     // The norm may have been all that the fused kernel lacked.
     const backend::LinearParams rest = {matmul, {}, params.epilogue};
-    if (const auto* fused = launcher.Find(&backend::KernelTable::linear, rest)) {
+    if (const auto* fused = FindFusedLinear(launcher, rest)) {
       return launcher.Launch(*fused, rest);
     }
   }
@@ -79,7 +85,7 @@ absl::Status ComposeLinear(const Launcher& launcher, const backend::LinearParams
 }  // namespace
 
 absl::Status LaunchLinear(const Launcher& launcher, const backend::LinearParams& params) {
-  const auto* fused = launcher.Find(&backend::KernelTable::linear, params);
+  const auto* fused = FindFusedLinear(launcher, params);
   return fused != nullptr ? launcher.Launch(*fused, params) : ComposeLinear(launcher, params);
 }
 

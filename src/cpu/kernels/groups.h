@@ -31,6 +31,7 @@ void AddUtilityKernels(InstructionSet set, backend::Kernels& kernels);
 }  // namespace reprise::cpu
 
 // Defines one of the above from each instruction set's `template <bool kBf16Pairs> void name`.
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is a template.
 #define REPRISE_CPU_KERNEL_GROUP(name)                                                           \
   namespace reprise::cpu {                                                                       \
   void name(InstructionSet set, backend::Kernels& kernels) {                                     \
@@ -40,5 +41,7 @@ void AddUtilityKernels(InstructionSet set, backend::Kernels& kernels);
     by_set[static_cast<int>(set)](kernels);                                                      \
   }                                                                                              \
   }
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 #endif  // REPRISE_CPU_KERNELS_GROUPS_H_

@@ -1,5 +1,6 @@
-// Attention for a decode step, on tensor cores. A block serves all the query heads of one KV head,
-// so the cache is read once, and a long context is split over enough blocks to fill the device.
+// Attention for a decode step, on tensor cores. A block serves up to eight query heads of one KV
+// head, so the cache is read once, and a long context is split over enough blocks to fill the
+// device.
 //
 // Each warp streams its own runs of positions through shared memory, newest first. So the row's own
 // key and value always go to the same place, and its first run loads before the wait.
@@ -7,19 +8,24 @@
 #include <cstdint>
 
 #include "cuda/kernels/overlapped.h"
+#include "cuda/kernels/team_prologue.h"
 #include "cuda/kernels/tensor_core.h"
 #include "cuda/kernels/tuned_kernels.h"
-#include "cuda/kernels/warp_prologue.h"
 #include "gpu/kernels/attention_head.h"
+#include "gpu/kernels/epilogue.h"
+#include "reprise/backend/attention_math.h"
 
 namespace reprise::gpu {
 namespace {
 
 constexpr int kDecodeWarps = 6;  // As many as fit the schedule's shared memory.
 constexpr int kDecodeThreads = kDecodeWarps * kGroupLanes;
-constexpr int kMaxGroup = 8;  // Query heads of one KV head.
-constexpr int kMaxSplits = 16;
-constexpr int kRunElements = 2048;
+constexpr int kMaxGroup = 8;  // Query heads of one block.
+constexpr int kMaxSplits = 32;
+
+// The size that a head is padded to.
+int PaddedHeadSize(int head_size) { return head_size <= 64 ? 64 : head_size <= 128 ? 128 : 256; }
+REPRISE_HOST_DEVICE constexpr int RunLength(int padded_size) { return padded_size == 64 ? 32 : 16; }
 
 // What one block leaves for the block that merges a split context.
 template <int kHeadSize>
@@ -38,11 +44,12 @@ struct DecodeLaunch {
   backend::AttentionParams params;
   void* results;  // A SplitResult for each block.
   int splits;
+  int parts;  // Blocks that share out the query heads of a KV head.
 };
 
 template <class T, int kHeadSize>
 struct DecodeShared {
-  static constexpr int kRun = kRunElements / kHeadSize;
+  static constexpr int kRun = RunLength(kHeadSize);
   // The padding puts the eight rows of a fragment in different banks.
   using Row = T[kHeadSize + kVectorSize<T>];
   struct Run {
@@ -62,40 +69,34 @@ template <class T, int kHeadSize>
 struct History {
   using Shared = DecodeShared<T, kHeadSize>;
 
-  // -1 for a page that is out of range.
-  __device__ __forceinline__ int PageOf(int age) const {
-    const int page = table[(position - age) >> (__ffs(params.page_size) - 1)];
-    return page < params.page_count ? max(page, -1) : -1;
-  }
-  __device__ __forceinline__ int64_t OffsetOf(int page, int age) const {
-    return page * params.page_stride +
-           (kv_head * params.page_size + ((position - age) & (params.page_size - 1))) * kHeadSize;
+  __device__ __forceinline__ int64_t OffsetOf(int age) const {
+    return EntryOffset(params, backend::Entry::kKey, row, kv_head, position - age);
   }
 
   // Starts a warp's copy of the run from `first_age`, with zeros beyond the oldest position.
   __device__ __forceinline__ void StartRun(typename Shared::Run& run, int first_age) {
     constexpr int kVectors = kHeadSize / kVectorSize<T>;
     const int lane = static_cast<int>(threadIdx.x) % kGroupLanes;
-    if (first_age > position) return;
+    if (first_age > oldest) return;
     const int own_age = first_age + lane % Shared::kRun;
-    const int own_page = own_age <= position ? PageOf(own_age) : -1;
-    bad_page |= own_age <= position && own_page < 0;
+    const int64_t own_offset = own_age <= oldest ? OffsetOf(own_age) : -1;
+    bad_page |= own_age <= oldest && own_offset < 0;
     const int column = lane % kVectors * kVectorSize<T>;
 #pragma unroll 2
-    for (int first_row = 0; first_row < Shared::kRun; first_row += kGroupLanes / kVectors) {
-      const int row = first_row + lane / kVectors;
-      const int page = __shfl_sync(~0U, own_page, row);
-      if (first_age + row == 0) continue;
-      const int64_t offset = OffsetOf(max(page, 0), first_age + row) + column;
-      StartCopy(&run.keys[row][column], static_cast<const T*>(params.keys) + offset, page >= 0);
-      StartCopy(&run.values[row][column], static_cast<const T*>(params.values) + offset, page >= 0);
+    for (int first = 0; first < Shared::kRun; first += kGroupLanes / kVectors) {
+      const int i = first + lane / kVectors;
+      const int64_t offset = __shfl_sync(~0U, own_offset, i);
+      if (first_age + i == 0) continue;
+      const bool exists = offset >= 0 && column < params.head_size;
+      StartCopy(&run.keys[i][column], static_cast<const T*>(params.keys) + offset + column, exists);
+      StartCopy(&run.values[i][column], static_cast<const T*>(params.values) + offset + column,
+                exists);
     }
   }
 
   const backend::AttentionParams& params;
-  const int32_t* table;
-  int kv_head;
-  int position;  // -1 if there is nothing to attend to.
+  int row, kv_head, position;
+  int oldest;  // The age at the window's far end.
   bool bad_page = false;
 };
 
@@ -223,11 +224,18 @@ __device__ __forceinline__ PartialSoftmax<2> MergeSources(const PartsOf& parts_o
 template <class T, int kHeadSize>
 __device__ __forceinline__ void WriteHeads(const DecodeShared<T, kHeadSize>& shared,
                                            SplitResult<kHeadSize>* results, int rank, int active,
-                                           int group, T* out) {
+                                           int group, int head_size, const T* gate, T* out) {
   const int thread = static_cast<int>(threadIdx.x);
   const auto write = [&](int i, const PartialSoftmax<2>& merged) {
-    *reinterpret_cast<unsigned*>(out + i) = PackPair<T>(__fdividef(merged.sums[0], merged.total),
-                                                        __fdividef(merged.sums[1], merged.total));
+    if (i % kHeadSize >= head_size) return;
+    const int at = i / kHeadSize * head_size + i % kHeadSize;
+    float pair[] = {__fdividef(merged.sums[0], merged.total),
+                    __fdividef(merged.sums[1], merged.total)};
+    if (gate != nullptr) {
+      pair[0] = TimesSigmoid(pair[0], ToFloat(gate[at]));
+      pair[1] = TimesSigmoid(pair[1], ToFloat(gate[at + 1]));
+    }
+    *reinterpret_cast<unsigned*>(out + at) = PackPair<T>(pair[0], pair[1]);
   };
   for (int i = 2 * thread; i < group * kHeadSize; i += 2 * kDecodeThreads) {
     const PartialSoftmax<2> merged = MergeSources(
@@ -260,43 +268,54 @@ __device__ __forceinline__ void WriteHeads(const DecodeShared<T, kHeadSize>& sha
 }
 
 template <class T, int kHeadSize>
-__global__ __launch_bounds__(kDecodeThreads, 2) void DecodeAttention(const DecodeLaunch launch) {
+__global__ __launch_bounds__(kDecodeThreads,
+                             kHeadSize <= 128 ? 2
+                                              : 1) void DecodeAttention(const DecodeLaunch launch) {
   using Shared = DecodeShared<T, kHeadSize>;
-  using Prologue = WarpPrologue<T, kHeadSize>;
+  using Prologue = TeamPrologue<T, kGroupLanes, kHeadSize / 2 / kGroupLanes>;
   constexpr int kRun = Shared::kRun;
   constexpr int kTile = kDecodeWarps * kRun;  // Splits take tiles in turn.
-  extern __shared__ uint4 dynamic_shared[];
-  Shared& shared = *reinterpret_cast<Shared*>(dynamic_shared);
+  auto& shared = DynamicShared<Shared>();
   const backend::AttentionParams& params = launch.params;
   Overlapped::ReleaseNext();
   if (!params.history_is_settled) Overlapped::WaitForPrevious();
 
   const int rank = static_cast<int>(blockIdx.x) % launch.splits;
-  const int kv_head = static_cast<int>(blockIdx.x) / launch.splits % params.kv_heads;
-  const int row = static_cast<int>(blockIdx.x) / launch.splits / params.kv_heads;
+  const int task = static_cast<int>(blockIdx.x) / launch.splits;
+  const int part = task % launch.parts;
+  const int kv_head = task / launch.parts % params.kv_heads;
+  const int row = task / launch.parts / params.kv_heads;
   const int warp = static_cast<int>(threadIdx.x) / kGroupLanes;
-  const int group = params.heads / params.kv_heads;
-  T* const out =
-      static_cast<T*>(params.out.data) + row * params.out.stride + kv_head * group * kHeadSize;
+  const int heads_per_kv = params.heads / params.kv_heads;
+  const int first_head = kv_head * heads_per_kv + part * kMaxGroup;
+  const int group = min(kMaxGroup, heads_per_kv - part * kMaxGroup);
+  const int first_column = first_head * params.head_size;
+  T* const out = static_cast<T*>(params.out.data) + row * params.out.stride + first_column;
+  const T* const gate = params.gate.data == nullptr ? nullptr
+                                                    : static_cast<const T*>(params.gate.data) +
+                                                          row * params.gate.stride + first_column;
   const int position = params.positions[row];
   if (position < 0 || position >= params.position_limit) {
     Overlapped::WaitForPrevious();
-    for (int i = static_cast<int>(threadIdx.x); rank == 0 && i < group * kHeadSize;
+    for (int i = static_cast<int>(threadIdx.x); rank == 0 && i < group * params.head_size;
          i += kDecodeThreads) {
       out[i] = FromFloat<T>(position < 0 ? 0 : NotANumber());
     }
     return;
   }
-  const int active = min(launch.splits, position / kTile + 1);
+  const int oldest = min(position, params.window - 1);
+  const int active = min(launch.splits, oldest / kTile + 1);
   if (rank >= active) return;
 
-  History<T, kHeadSize> history = {params, params.page_table + int64_t{row} * params.table_width,
-                                   kv_head, position};
+  History<T, kHeadSize> history = {params, row, kv_head, position, oldest};
   auto& run = shared.warps[warp].run;
   const int first_age = rank * kTile + warp * kRun;
   history.StartRun(run, first_age);
-  const int own_page = history.PageOf(0);
-  const Prologue prologue(params, position);
+  const int64_t own_offset = part == 0 ? history.OffsetOf(0) : -1;
+  const Prologue prologue(params);
+  const auto angles = prologue.LoadAngles(position);
+  const auto query_gain = prologue.LoadGain(params.query_norm);
+  const auto key_gain = prologue.LoadGain(params.key_norm);
 
   // The group's queries, and in the first split also the key and the value, go round the warps.
   Overlapped::WaitForPrevious();
@@ -307,88 +326,88 @@ __global__ __launch_bounds__(kDecodeThreads, 2) void DecodeAttention(const Decod
 #pragma unroll
   for (int round = 0; round < kRounds; ++round) {
     const int item = round * kDecodeWarps + warp;
-    const int head = item < group ? kv_head * group + item
+    const int head = item < group ? first_head + item
                                   : params.heads + (item - group) * params.kv_heads + kv_head;
-    if (item < items) loaded[round] = Prologue::Load(qkv + head * kHeadSize);
+    if (item < items) loaded[round] = prologue.Load(qkv + head * params.head_size);
   }
 #pragma unroll
   for (int round = 0; round < kRounds; ++round) {
     const int item = round * kDecodeWarps + warp;
     if (item >= items) continue;
     const bool is_key = item == group;
-    const auto head = item > group ? loaded[round] : prologue.Prepare(loaded[round], is_key);
+    auto gain = query_gain;
+    if (is_key) gain = key_gain;
+    const auto head = item > group ? loaded[round] : prologue.Prepare(loaded[round], gain, angles);
     auto& newest = shared.warps[0].run;
-    Prologue::Store(item < group ? shared.queries[item]
-                    : is_key     ? newest.keys[0]
-                                 : newest.values[0],
-                    head);
-    if (item >= group && own_page >= 0) {
-      Prologue::Store(
-          static_cast<T*>(is_key ? params.keys : params.values) + history.OffsetOf(own_page, 0),
-          head);
+    prologue.Store(item < group ? shared.queries[item]
+                   : is_key     ? newest.keys[0]
+                                : newest.values[0],
+                   head, kHeadSize);
+    if (item >= group && own_offset >= 0) {
+      prologue.Store(static_cast<T*>(is_key ? params.keys : params.values) + own_offset, head,
+                     params.head_size);
     }
   }
   __syncthreads();
 
   // Rows of `queries` beyond the group hold anything, and so do their results, which are dropped.
   WarpHeads<T, kHeadSize> heads(shared);
-  for (int age = first_age; age <= position; age += active * kTile) {
+  for (int age = first_age; age <= oldest; age += active * kTile) {
     FinishCopies();
     __syncwarp();
-    heads.Attend(run, position + 1 - age, params.scale);
+    heads.Attend(run, oldest + 1 - age, params.scale);
     __syncwarp();
     history.StartRun(run, age + active * kTile);
   }
   heads.Finish(shared.warps[warp].heads, group, __any_sync(~0U, history.bad_page) != 0);
   __syncthreads();
   WriteHeads(shared, static_cast<SplitResult<kHeadSize>*>(launch.results) + blockIdx.x - rank, rank,
-             active, group, out);
+             active, group, params.head_size, gate, out);
 }
 
-int SplitsFor(const backend::AttentionParams& params, const DeviceProperties& device) {
-  const int tile = kDecodeWarps * kRunElements / params.head_size;
-  return std::clamp(std::min(device.multiprocessors / (params.sequences * params.kv_heads),
-                             DivideUp(params.position_limit, tile)),
-                    1, kMaxSplits);
+DecodeLaunch PlanDecode(const backend::AttentionParams& params, const DeviceProperties& device) {
+  const int parts = DivideUp(params.heads / params.kv_heads, kMaxGroup);
+  const int tile = kDecodeWarps * RunLength(PaddedHeadSize(params.head_size));
+  const int splits = std::min(device.multiprocessors / (params.sequences * params.kv_heads * parts),
+                              DivideUp(std::min(params.position_limit, params.window), tile));
+  return {params, nullptr, std::clamp(splits, 1, kMaxSplits), parts};
 }
 
-template <class T, int kHeadSize>
-backend::Result LaunchDecodeKernel(const backend::AttentionParams& params,
-                                   const backend::KernelContext& context) {
-  constexpr int kSharedBytes = sizeof(DecodeShared<T, kHeadSize>);
-  const auto kernel = &DecodeAttention<T, kHeadSize>;
-  const backend::Result allowed = REPRISE_GPU_CALL(
-      FuncSetAttribute, kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes);
-  if (!allowed.ok()) return allowed;
-  const int splits = SplitsFor(params, *context.properties);
-  LaunchShape shape = {static_cast<unsigned>(params.sequences * params.kv_heads * splits),
-                       kDecodeThreads};
-  shape.shared_bytes = kSharedBytes;
-  return Overlapped::Launch(kernel, shape, context.stream,
-                            DecodeLaunch{params, context.scratch, splits});
+unsigned BlocksOf(const DecodeLaunch& launch) {
+  return launch.params.sequences * launch.params.kv_heads * launch.parts * launch.splits;
+}
+
+template <class Visit>
+auto VisitPaddedHeadSize(int head_size, const Visit& visit) {
+  if (PaddedHeadSize(head_size) == 64) return visit(std::integral_constant<int, 64>{});
+  if (PaddedHeadSize(head_size) == 128) return visit(std::integral_constant<int, 128>{});
+  return visit(std::integral_constant<int, 256>{});
 }
 
 }  // namespace
 
-bool AcceptsGroupedDecode(const backend::AttentionParams& params, const DeviceProperties& device) {
-  return FitsTensorCores(params, device) && IsDecodeStep(params) &&
-         params.heads / params.kv_heads <= kMaxGroup;
-}
-
 size_t GroupedDecodeScratch(const backend::AttentionParams& params,
                             const DeviceProperties& device) {
-  const int splits = SplitsFor(params, device);
-  return splits == 1 ? 0 : sizeof(SplitResult<128>) * params.sequences * params.kv_heads * splits;
+  const DecodeLaunch launch = PlanDecode(params, device);
+  if (launch.splits == 1) return 0;
+  return BlocksOf(launch) * VisitPaddedHeadSize(params.head_size, [](auto size) {
+           return sizeof(SplitResult<size.value>);
+         });
 }
 
 backend::Result LaunchGroupedDecode(const backend::AttentionParams& params,
                                     const backend::KernelContext& context) {
-  if (params.dtype == DType::kF16) {
-    return params.head_size == 64 ? LaunchDecodeKernel<Half, 64>(params, context)
-                                  : LaunchDecodeKernel<Half, 128>(params, context);
-  }
-  return params.head_size == 64 ? LaunchDecodeKernel<BFloat16, 64>(params, context)
-                                : LaunchDecodeKernel<BFloat16, 128>(params, context);
+  DecodeLaunch launch = PlanDecode(params, *context.properties);
+  launch.results = context.scratch;
+  return VisitHalfType(params.dtype, [&](auto element) {
+    return VisitPaddedHeadSize(params.head_size, [&](auto size) {
+      using T = decltype(element);
+      LaunchShape shape = {BlocksOf(launch), kDecodeThreads};
+      shape.shared_bytes = sizeof(DecodeShared<T, size.value>);
+      shape.among_large_blocks = params.sequences > 2;  // Linear then runs on tensor cores.
+      return Overlapped::Launch(&DecodeAttention<T, size.value>, shape, context.stream, launch);
+    });
+  });
 }
 
 }  // namespace reprise::gpu

@@ -22,6 +22,12 @@ struct Overlapped {
   template <class Args>
   static backend::Result Launch(void (*kernel)(Args), const LaunchShape& shape, void* stream,
                                 const Args& args) {
+    if (shape.shared_bytes > 0) {
+      const backend::Result allowed =
+          REPRISE_GPU_CALL(FuncSetAttribute, kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                           static_cast<int>(shape.shared_bytes));
+      if (!allowed.ok()) return allowed;
+    }
     cudaLaunchAttribute attributes[3] = {};
     cudaLaunchConfig_t config = {dim3(shape.blocks), dim3(shape.threads),
                                  shape.shared_bytes, static_cast<NativeStream>(stream),
@@ -38,11 +44,12 @@ struct Overlapped {
     }
 
 #if CUDART_VERSION >= 12080
-    // Kernels overlap best if they all split a multiprocessor's memory alike. This gives 64 KiB to
-    // shared memory; the rest is L1, which the weight loads in flight need.
+    // Kernels overlap best if they all split a multiprocessor's memory alike. The usual split gives
+    // 64 KiB to shared memory; the rest is L1, which the weight loads in flight need.
     cudaLaunchAttribute& carveout = attributes[config.numAttrs++];
     carveout.id = cudaLaunchAttributePreferredSharedMemoryCarveout;
-    carveout.val.sharedMemCarveout = 28;
+    carveout.val.sharedMemCarveout =
+        shape.among_large_blocks || shape.shared_bytes > size_t{63} << 10 ? 100 : 28;
 #endif
     return REPRISE_GPU_CALL(LaunchKernelEx, &config, kernel, args);
   }
@@ -75,14 +82,25 @@ struct Overlapped {
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
   }
 
-  // The same shared variable in the cluster's first block.
+  // The same shared variable in another block of the cluster.
   template <class T>
-  __device__ static T* InFirstBlock(T* own) {
+  __device__ static T* InBlock(int rank, T* own) {
     T* mapped = nullptr;
-    asm("mapa.u64 %0, %1, 0;" : "=l"(mapped) : "l"(own));
+    asm("mapa.u64 %0, %1, %2;" : "=l"(mapped) : "l"(own), "r"(rank));
     return mapped;
   }
+  template <class T>
+  __device__ static T* InFirstBlock(T* own) {
+    return InBlock(0, own);
+  }
 };
+
+// A block's LaunchShape::shared_bytes.
+template <class Shared>
+__device__ __forceinline__ Shared& DynamicShared() {
+  extern __shared__ __align__(1024) unsigned char dynamic_shared[];
+  return *reinterpret_cast<Shared*>(dynamic_shared);
+}
 
 // A flag between blocks. What came before the store is visible after a load that sees it.
 __device__ __forceinline__ void StoreRelease(uint64_t* flag, uint64_t value) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "reprise/dtype.h"
 #include "reprise/kernel.h"
 
 namespace reprise::gpu {
@@ -68,6 +69,18 @@ __device__ __forceinline__ unsigned PackPair(float low, float high) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   }
   return pair;
+}
+
+template <class T>
+__device__ __forceinline__ uint4 PackVector(const float (&v)[8]) {
+  return {PackPair<T>(v[0], v[1]), PackPair<T>(v[2], v[3]), PackPair<T>(v[4], v[5]),
+          PackPair<T>(v[6], v[7])};
+}
+
+// Calls `visit` with a value of the 16-bit dtype's own type.
+template <class Visit>
+auto VisitHalfType(DType dtype, const Visit& visit) {
+  return dtype == DType::kF16 ? visit(Half{}) : visit(BFloat16{});
 }
 
 // Starts a copy of 16 bytes to shared memory, or of zeros if not `wanted`.

@@ -11,17 +11,20 @@ namespace reprise::gpu {
 inline bool FitsTensorCores(const backend::AttentionParams& params,
                             const DeviceProperties& device) {
   constexpr int64_t kElement = 2;
-  return Overlapped::RunsOn(device) && params.dtype != DType::kF32 &&
-         (params.head_size == 64 || params.head_size == 128) &&
+  return Overlapped::RunsOn(device) && params.dtype != DType::kF32 && params.head_size % 8 == 0 &&
+         params.rotary_size % 16 == 0 &&
+         IsVectorAligned(params.gate.data, params.gate.stride * kElement) &&
          IsVectorAligned(params.qkv.data, params.qkv.stride * kElement) &&
          IsVectorAligned(params.out.data, params.out.stride * kElement) &&
          IsVectorAligned(params.keys, params.page_stride * kElement) &&
          IsVectorAligned(params.values);
 }
 
-void AddFlashAttention(backend::KernelTable& table);
+// Defined where the toolkit can build hopper/.
+void AddHopperAttention(backend::KernelTable& table);
+void AddHopperProducts(backend::KernelTable& table);
 
-bool AcceptsGroupedDecode(const backend::AttentionParams& params, const DeviceProperties& device);
+// For a decode step that FitsTensorCores.
 size_t GroupedDecodeScratch(const backend::AttentionParams& params, const DeviceProperties& device);
 backend::Result LaunchGroupedDecode(const backend::AttentionParams& params,
                                     const backend::KernelContext& context);

@@ -8,6 +8,24 @@
 
 namespace reprise::gpu {
 
+__device__ __forceinline__ float TimesSigmoid(float x, float gate) {
+  return __fdividef(x, 1.0F + __expf(-gate));
+}
+
+// backend::Activate, with one branch for all and a quicker SiLU.
+template <int kCount>
+__device__ __forceinline__ void ActivateAll(ops::Activation activation, float (&values)[kCount]) {
+  const auto apply = [&](const auto& function) {
+#pragma unroll
+    for (float& value : values) value = function(value);
+  };
+  if (activation == ops::Activation::kSilu) {
+    apply([](float x) { return TimesSigmoid(x, x); });
+  } else if (activation != ops::Activation::kNone) {
+    apply([&](float x) { return backend::Activate(activation, x); });
+  }
+}
+
 // The terms of one output, loaded apart from their use so that a kernel can fetch them early. They
 // keep their own type until then, because converting one would wait for its load.
 template <class T>
@@ -26,7 +44,9 @@ struct Epilogue {
   // `value_sum` counts only with a gate.
   __device__ void Store(const backend::EpilogueSpec& spec, float sum, float value_sum,
                         DType y_dtype, void* y, int64_t index) const {
-    float result = backend::Activate(spec.activation, sum + ToFloat(bias));
+    float activated[] = {sum + ToFloat(bias)};
+    ActivateAll(spec.activation, activated);
+    float result = activated[0];
     if (spec.gated) result *= value_sum + ToFloat(value_bias);
     result += ToFloat(residual);
     if (y_dtype == DType::kF32) {

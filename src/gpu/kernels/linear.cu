@@ -1,6 +1,7 @@
 // The portable linear kernels, run strictly in order.
 #include "gpu/kernels/embed.h"
 #include "gpu/kernels/linear.h"
+#include "gpu/kernels/separate_epilogue.h"
 #include "gpu/portable_kernels.h"
 
 namespace reprise::gpu {
@@ -8,6 +9,7 @@ namespace reprise::gpu {
 void AddLinearKernels(backend::KernelTable& table) {
   AddEmbedKernel<InOrder>(table);
   AddMatrixVector<InOrder>(table);
+  AddSeparateEpilogue<InOrder>(table);
 }
 
 }  // namespace reprise::gpu

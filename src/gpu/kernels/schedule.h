@@ -13,6 +13,7 @@ struct LaunchShape {
   int cluster = 1;          // Consecutive blocks that can reach the first one's shared memory.
   bool overlap = true;      // Whether it may start before the kernel ahead of it ends.
   size_t shared_bytes = 0;  // Dynamic, which only a vendor's own kernels use.
+  bool among_large_blocks = false;  // Whether its neighbours need all the shared memory.
 };
 
 // The kernels of a decode step are templates over a schedule. This one runs them strictly one after

@@ -1,53 +1,14 @@
-// Random fills, checksums, and the epilogue as a kernel of its own.
+// Random fills and checksums.
 #include <algorithm>
 #include <cstdint>
 
-#include "gpu/kernels/epilogue.h"
+#include "gpu/kernels/elements.h"
 #include "gpu/kernels/fill_normal.h"
 #include "gpu/kernels/reduce.h"
 #include "gpu/portable_kernels.h"
 
 namespace reprise::gpu {
 namespace {
-
-constexpr int kElementThreads = 256;
-
-template <class Operation>
-__global__ __launch_bounds__(kElementThreads) void ForEachElement(const Operation operation,
-                                                                  int64_t rows, int64_t columns) {
-  const int64_t step = int64_t{gridDim.x} * kElementThreads;
-  for (int64_t row = blockIdx.y; row < rows; row += gridDim.y) {
-#ifdef __NVCC__  // clang cannot count these iterations, and warns.
-#pragma unroll 4
-#endif
-    for (int64_t column = int64_t{blockIdx.x} * kElementThreads + threadIdx.x; column < columns;
-         column += step) {
-      operation(row, column);
-    }
-  }
-}
-
-template <class Operation>
-backend::Result LaunchForEach(const Operation& operation, int64_t rows, int64_t columns,
-                              const backend::KernelContext& context) {
-  const dim3 blocks(
-      static_cast<unsigned>(std::min(DivideUp<int64_t>(columns, kElementThreads), kMaxGridSide)),
-      static_cast<unsigned>(std::min(rows, kMaxGridSide)));
-  return Launch(&ForEachElement<Operation>, blocks, kElementThreads, context.stream, operation,
-                rows, columns);
-}
-
-template <class T>
-struct FinishElement : backend::EpilogueParams {
-  __device__ void operator()(int64_t row, int64_t column) const {
-    Epilogue<T> terms;
-    terms.LoadBias(epilogue, column, width);
-    terms.LoadResidual(epilogue, row, column);
-    const float* sum = sums + row * (epilogue.gated ? 2 * width : width) + column;
-    terms.Store(epilogue, sum[0], epilogue.gated ? sum[width] : 0, y_dtype, y.data,
-                row * y.stride + column);
-  }
-};
 
 constexpr int kChecksumThreads = 256;
 constexpr int kChecksumLoads = 8;
@@ -92,15 +53,8 @@ backend::Result LaunchChecksum(const backend::ChecksumParams& params,
 }  // namespace
 
 void AddUtilityKernels(backend::KernelTable& table) {
-  using backend::KernelContext;
   table.checksum = {&LaunchChecksum};
   AddFillNormalKernel<InOrder>(table);
-  table.epilogue = {[](const backend::EpilogueParams& params, const KernelContext& context) {
-    return VisitFloatType(params.dtype, [&](auto element) {
-      return LaunchForEach(FinishElement<decltype(element)>{params}, params.rows, params.width,
-                           context);
-    });
-  }};
 }
 
 }  // namespace reprise::gpu

@@ -42,8 +42,10 @@ struct LinearParams {
 };
 
 struct LinearKernels {
-  // Where `linear` is absent or declines, the operator runs norm, matmul and epilogue.
+  // The operator takes the first of these two that accepts. Failing that it runs the norm and asks
+  // them again, and failing that it runs matmul and epilogue.
   Kernel<LinearParams> linear;
+  Kernel<LinearParams> wide_linear;
   Kernel<MatmulParams> matmul;
   Kernel<EpilogueParams> epilogue;
 };

@@ -1,0 +1,82 @@
+// How warps with different roles wait for each other and for asynchronous copies.
+#ifndef REPRISE_CUDA_KERNELS_HOPPER_BARRIERS_H_
+#define REPRISE_CUDA_KERNELS_HOPPER_BARRIERS_H_
+
+#include <cstdint>
+
+#include "cuda/kernels/tensor_core.h"
+
+namespace reprise::gpu {
+
+// A barrier in shared memory. A phase ends after a fixed number of arrivals, and once the bytes
+// that they announced have landed.
+class PhaseBarrier {
+ public:
+  __device__ unsigned address() const { return SharedAddress(&state_); }
+
+  __device__ void Init(int arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+  }
+  __device__ void Arrive() {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+  __device__ void ArriveExpecting(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes)
+                 : "memory");
+  }
+  // Arrives once this thread's StartCopy calls so far have finished.
+  __device__ void ArriveAfterCopies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");
+  }
+
+  // Waits for the end of the phase with this parity. A new barrier counts as past an odd one.
+  __device__ void Wait(unsigned parity) {
+    unsigned done = 0;
+    do {
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+          : "=r"(done)
+          : "r"(address()), "r"(parity)
+          : "memory");
+    } while (done == 0);
+  }
+
+ private:
+  uint64_t state_;
+};
+
+// The barriers of a ring of buffers, which a producer fills and consumers empty. Each side counts
+// its own turns from 0.
+template <int kStages>
+struct Ring {
+  __device__ static unsigned Stage(unsigned turn) { return turn % kStages; }
+
+  __device__ void Init(int producers, int consumers) {
+    for (PhaseBarrier& barrier : filled) barrier.Init(producers);
+    for (PhaseBarrier& barrier : emptied) barrier.Init(consumers);
+  }
+  __device__ PhaseBarrier& Filled(unsigned turn) { return filled[Stage(turn)]; }
+  __device__ PhaseBarrier& Emptied(unsigned turn) { return emptied[Stage(turn)]; }
+  __device__ void WaitUntilFilled(unsigned turn) { Filled(turn).Wait(turn / kStages & 1); }
+  __device__ void WaitForRoom(unsigned turn) { Emptied(turn).Wait(~(turn / kStages) & 1); }
+
+  PhaseBarrier filled[kStages];
+  PhaseBarrier emptied[kStages];
+};
+
+// Barrier `id`, from 1 to 15, for `threads` threads of the block.
+__device__ __forceinline__ void MeetAt(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+__device__ __forceinline__ void PassThrough(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+// Orders ordinary accesses to shared memory before those of the tensor cores and the copy engine.
+__device__ __forceinline__ void PublishToAsyncUnits() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+}  // namespace reprise::gpu
+
+#endif  // REPRISE_CUDA_KERNELS_HOPPER_BARRIERS_H_

@@ -1,0 +1,79 @@
+// What the warps of a product's block share: its arguments, its buffers and its part of each tile.
+#ifndef REPRISE_CUDA_KERNELS_HOPPER_GEMM_BLOCK_H_
+#define REPRISE_CUDA_KERNELS_HOPPER_GEMM_BLOCK_H_
+
+#include <cstdint>
+
+#include "cuda/kernels/hopper/gemm_tiles.h"
+#include "cuda/kernels/hopper/tensor_map.h"
+
+namespace reprise::gpu {
+
+// Weight rows of a tile. With a gate, each eight gates are followed by their values, so that one
+// lane sums both.
+inline constexpr int kTileOutputs = 2 * kWarpgroupRows;
+// Tiles of up to this many rows of x can be split, take a norm and write f32.
+inline constexpr int kNarrowTileRows = 64;
+
+struct GemmLaunch {
+  __device__ int tile_columns() const { return epilogue.gated ? kTileOutputs / 2 : kTileOutputs; }
+
+  CUtensorMap weight;
+  CUtensorMap x;
+  GemmGrid grid;
+  int steps;       // Panels of inputs.
+  int outputs;     // Weight rows of a group.
+  int width;       // Of y.
+  int split_bits;  // A cluster of 2^split_bits blocks shares out one tile's steps.
+  bool y_is_f32;
+  backend::Rows y;
+  backend::NormSpec norm;
+  backend::EpilogueSpec epilogue;
+};
+
+template <int kTileRows>
+struct NarrowStaging {
+  // A warpgroup's sums for one row of y. The padding spreads writes and reads over the banks.
+  struct alignas(16) Row {
+    float sums[kWarpgroupRows];
+    float padding[4];
+  } rows[2][kTileRows];
+  float squares[kTileRows];  // Of x, placed like the rows.
+};
+
+template <int kTileRows>
+struct GemmShared {
+  static constexpr bool kNarrow = kTileRows <= kNarrowTileRows;
+  // Narrow tiles leave room for a block of the next kernel, which is loading its weights.
+  static constexpr int kBlocks = kNarrow ? 2 : 1;
+  // Only a whole warpgroup can give up its registers, which wide tiles need.
+  static constexpr int kThreads = kNarrow ? kConsumerThreads + kGroupLanes : kSpecialisedThreads;
+  static constexpr int kStages = kTileRows == 64    ? 3
+                                 : kTileRows == 128 ? 6
+                                 : kTileRows == 192 ? 5
+                                                    : 4;
+
+  struct Stage {
+    Panel<kTileOutputs> weight;
+    Panel<kTileRows> x;
+  } stages[kStages];
+  std::conditional_t<kNarrow, NarrowStaging<kTileRows>, Panel<kTileRows>> staging;
+  uint4 gains[kStages][kPanelColumns / 8];
+  Ring<kStages> ring;
+};
+
+// This block's tiles, and its part of each.
+struct GemmShare {
+  __device__ explicit GemmShare(const GemmLaunch& launch)
+      : split(static_cast<int>(blockIdx.x) & ((1 << launch.split_bits) - 1)),
+        first_tile(static_cast<int>(blockIdx.x >> launch.split_bits)),
+        tile_step(static_cast<int>(gridDim.x >> launch.split_bits)),
+        first_step(launch.steps * split >> launch.split_bits),
+        end_step(launch.steps * (split + 1) >> launch.split_bits) {}
+
+  int split, first_tile, tile_step, first_step, end_step;
+};
+
+}  // namespace reprise::gpu
+
+#endif  // REPRISE_CUDA_KERNELS_HOPPER_GEMM_BLOCK_H_
