@@ -5,8 +5,10 @@ Needs torch, transformers, tokenizers and safetensors, and the two real models i
 (from the Hugging Face cache or the hub). The C++ tests need only the files that this writes.
 """
 
+import copy
 import json
 import math
+import re
 import shutil
 import tempfile
 import zlib
@@ -32,6 +34,8 @@ ORIGINAL_CONTEXT = 64
 PROMPT_TOKENS = 91
 NEW_TOKENS = 10
 WINDOW = 72  # Of perplexity, so that the prompt takes two windows.
+FAR_TOKENS = 600  # A prompt far past every context and sliding window here.
+ROUTING_NOISE = 0.02  # Relative; more than 16-bit arithmetic adds to a router's input.
 
 REAL_MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
 REAL_PROMPT = (
@@ -81,6 +85,32 @@ def with_mask_buffer(tensors: Tensors) -> Tensors:
     return without_prefix(tensors) | {"h.0.attn.bias": torch.ones(1, 1, 8, 8, dtype=torch.bool)}
 
 
+def beside_other_models(tensors: Tensors) -> Tensors:
+    """As Qwen3.5 is published: with a vision tower, a multi-token predictor, and some f32."""
+    others = ["model.visual.blocks.0.norm1.weight", "mtp.layers.0.mlp.experts.0.up_proj.weight"]
+    return {
+        re.sub(r"^model\.", "model.language_model.", name): (
+            tensor.float() if name.endswith(("A_log", "linear_attn.norm.weight")) else tensor
+        )
+        for name, tensor in as_text_model(tensors).items()
+    } | {name: torch.ones(3) for name in others}
+
+
+def as_text_model(tensors: Tensors) -> Tensors:
+    return {name.replace("language_model.", ""): tensor for name, tensor in tensors.items()}
+
+
+def nested(config: Json) -> Json:
+    """The config.json that goes with beside_other_models."""
+    text = {key: value for key, value in config.items() if key != "architectures"}
+    return {
+        "model_type": text["model_type"].removesuffix("_text"),
+        "text_config": text | {"attn_output_gate": True, "output_gate_type": "swish"},
+        "tie_word_embeddings": text["tie_word_embeddings"],
+        "vision_config": {"depth": 1},
+    }
+
+
 @dataclass
 class Checkpoint:
     model_type: str
@@ -88,8 +118,14 @@ class Checkpoint:
     dtype: torch.dtype = torch.bfloat16
     edit: Callable[[Tensors], Tensors] = unchanged
     shard_size: str = "1GB"
+    edit_config: Callable[[Json], Json] | None = None
+    # Names and 3-D expert tensors as transformers holds them, not as it saves them by default.
+    fused: bool = False
     # Cases that share these weights: top-level keys of config.json to set, or with None to remove.
     variants: dict[str, Json] = field(default_factory=dict)
+    # More of them, which need no kernel that the others leave out, and so skip the slow stand-ins.
+    extras: dict[str, Json] = field(default_factory=dict)
+    far: Json | None = None  # The changes for a case with a prompt of FAR_TOKENS.
 
 
 def sizes(hidden: int, heads: int, kv_heads: int, intermediate: int, *, tied: bool) -> Json:
@@ -127,6 +163,72 @@ def rope_variants() -> dict[str, Json]:
     return variants
 
 
+def scaled(kind: str, pairs: int, original: int = ORIGINAL_CONTEXT) -> Json:
+    """RoPE of one kind, in the older spelling."""
+    scaling: Json = {"type": kind, "original_max_position_embeddings": original}
+    if kind == "longrope":
+        scaling["short_factor"] = [1 + pair / 4 for pair in range(pairs)]
+        scaling["long_factor"] = [1.5 + pair for pair in range(pairs)]
+    else:
+        scaling["factor"] = 16.0
+    if kind == "llama3":
+        scaling |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    return {"rope_theta": 500000.0, "rope_scaling": scaling, "rope_parameters": None}
+
+
+def rope_kinds(pairs: int) -> dict[str, Json]:
+    return {kind: scaled(kind, pairs) for kind in ("linear", "llama3", "yarn", "longrope")}
+
+
+def longrope_variants(pairs: int) -> dict[str, Json]:
+    plain = scaled("longrope", pairs)
+    return {
+        "longrope": plain,
+        "longrope_within": scaled("longrope", pairs, original=128),
+        "longrope_crossing": scaled("longrope", pairs, original=PROMPT_TOKENS + 4),
+        "longrope_filled": scaled("longrope", pairs, original=PROMPT_TOKENS),
+        "longrope_factor": plain | {"rope_scaling": plain["rope_scaling"] | {"factor": 32.0}},
+        "longrope_attention_factor": plain
+        | {"rope_scaling": plain["rope_scaling"] | {"attention_factor": 0.8}},
+    }
+
+
+SLIDING = {"use_sliding_window": True, "sliding_window": 20}
+ALTERNATING = {"layer_types": ["sliding_attention", "full_attention"]}
+HEADS_OF_16 = {"head_dim": 16}
+QWEN3_MOE = HEADS_OF_16 | {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
+QWEN3_5 = {
+    "head_dim": 32,
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "linear_num_key_heads": 1,
+    "linear_num_value_heads": 2,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 8,
+    # Heads this small sometimes give nearly zero, whose rounding their norm would then magnify.
+    "rms_norm_eps": 0.002,
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 1000.0,
+        "partial_rotary_factor": 0.25,
+        "mrope_section": [2, 1, 1],
+        "mrope_interleaved": True,
+    },
+}
+QWEN3_5_MOE = QWEN3_5 | {
+    "num_hidden_layers": 2,
+    "layer_types": ["linear_attention", "full_attention"],
+    "num_experts": 5,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 8,
+    "shared_expert_intermediate_size": 12,
+}
+MINICPM5_MOE = HEADS_OF_16 | {
+    "n_routed_experts": 8,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 8,
+    "pad_token_id": None,
+}
 QWEN3 = sizes(64, 4, 1, 24, tied=True) | {"head_dim": 32}
 OPTIONAL_KEYS = ["head_dim", "hidden_act", "num_key_value_heads", "rms_norm_eps", "rope_parameters"]
 CHECKPOINTS = {
@@ -135,6 +237,8 @@ CHECKPOINTS = {
         sizes(48, 3, 1, 56, tied=False) | {"rms_norm_eps": 0.01},
         shard_size="50KB",
         variants=rope_variants() | {"tied_with_another_head": {"tie_word_embeddings": True}},
+        extras=longrope_variants(8),
+        far=scaled("longrope", 8),
     ),
     "llama_biases": Checkpoint(
         "llama",
@@ -144,14 +248,104 @@ CHECKPOINTS = {
         variants={"defaults": dict.fromkeys(OPTIONAL_KEYS), "gelu": {"hidden_act": "gelu"}},
     ),
     "llama_overflow": Checkpoint("llama", sizes(16, 2, 1, 16, tied=False), edit=with_huge_residual),
-    "qwen2": Checkpoint("qwen2", sizes(48, 4, 2, 40, tied=True), edit=with_mixed_dtypes),
+    "qwen2": Checkpoint(
+        "qwen2",
+        sizes(48, 4, 2, 40, tied=True),
+        edit=with_mixed_dtypes,
+        extras={"window": SLIDING | {"max_window_layers": 1, "layer_types": None}},
+    ),
     "qwen2_head_alone": Checkpoint("qwen2", sizes(16, 2, 1, 16, tied=True), edit=with_head_alone),
-    "qwen3": Checkpoint("qwen3", QWEN3),
+    "qwen3": Checkpoint("qwen3", QWEN3, extras={"window": SLIDING | ALTERNATING}),
     "qwen3_head_copy": Checkpoint("qwen3", QWEN3, edit=with_copy_of_head),
     "qwen3_biases": Checkpoint(
         "qwen3",
         sizes(24, 2, 1, 16, tied=False) | {"attention_bias": True, "rms_norm_eps": 0.05},
         variants={"defaults": {"head_dim": None, "tie_word_embeddings": None}},
+    ),
+    "mistral": Checkpoint(
+        "mistral",
+        sizes(24, 2, 1, 16, tied=False) | HEADS_OF_16 | {"sliding_window": 20},
+        extras=rope_kinds(8)
+        | {
+            "alternating": ALTERNATING,
+            "default_window": {"sliding_window": None},
+            "window_of_two": {"sliding_window": 2},
+            "tied_with_another_head": {"tie_word_embeddings": True},
+        },
+        far={},
+    ),
+    # The dense MiniCPM5 is published as a Llama, with heads wider than its hidden size implies.
+    "minicpm5": Checkpoint(
+        "llama", sizes(24, 8, 1, 16, tied=False) | {"head_dim": 4, "rope_theta": 5e6}
+    ),
+    "minicpm5_moe": Checkpoint(
+        "minicpm5_moe",
+        sizes(24, 2, 1, 16, tied=False) | MINICPM5_MOE | {"num_hidden_layers": 3},
+        extras=rope_kinds(8)
+        | {
+            "defaults": dict.fromkeys(
+                ["mlp_layer_types", "rope_parameters", "routed_scaling_factor", "norm_topk_prob"]
+            ),
+            "groups": {"n_group": 4, "topk_group": 2},
+            "unnormalised": {"norm_topk_prob": False, "routed_scaling_factor": 0.5},
+        },
+        far=scaled("longrope", 8),
+    ),
+    "minicpm5_moe_fused": Checkpoint(
+        "minicpm5_moe",
+        sizes(16, 2, 1, 16, tied=True)
+        | MINICPM5_MOE
+        | {"first_k_dense_replace": 0, "n_shared_experts": 2, "attention_bias": True},
+        fused=True,
+        extras={"older_keys": {"mlp_layer_types": None, "first_k_dense_replace": 0}},
+    ),
+    "qwen3_moe": Checkpoint(
+        "qwen3_moe",
+        sizes(24, 2, 1, 16, tied=False)
+        | QWEN3_MOE
+        | {"num_hidden_layers": 3, "mlp_only_layers": [1], "norm_topk_prob": True},
+        extras=rope_kinds(8)
+        | {"window": SLIDING, "published_key": {"num_local_experts": None, "num_experts": 6}},
+        far=scaled("yarn", 8),
+    ),
+    "qwen3_moe_fused": Checkpoint(
+        "qwen3_moe",
+        sizes(16, 2, 1, 16, tied=True) | QWEN3_MOE | {"decoder_sparse_step": 2},
+        fused=True,
+    ),
+    "qwen3_5": Checkpoint(
+        "qwen3_5_text",
+        sizes(48, 2, 1, 16, tied=True) | QWEN3_5,
+        edit=beside_other_models,
+        edit_config=nested,
+        far={},
+    ),
+    "qwen3_5_text": Checkpoint(
+        "qwen3_5_text",
+        sizes(16, 2, 2, 16, tied=True)
+        | QWEN3_5
+        | {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_key_head_dim": 10}
+        | {"linear_conv_kernel_dim": 3, "rms_norm_eps": 0.01},
+        edit=lambda tensors: with_copy_of_head(as_text_model(tensors)),
+        extras=rope_kinds(4)
+        | {
+            "interval": {"layer_types": None, "full_attention_interval": 2},
+            "half_rotated": {"rope_parameters": None, "partial_rotary_factor": 0.5},
+        },
+        far=scaled("yarn", 4),
+    ),
+    "qwen3_5_moe": Checkpoint(
+        "qwen3_5_moe_text",
+        sizes(24, 2, 1, 16, tied=False) | QWEN3_5_MOE,
+        edit=beside_other_models,
+        edit_config=nested,
+        fused=True,
+    ),
+    "qwen3_5_moe_text": Checkpoint(
+        "qwen3_5_moe_text",
+        sizes(16, 2, 1, 16, tied=True) | QWEN3_5_MOE,
+        edit=as_text_model,
+        far=scaled("yarn", 4),
     ),
     "gpt2": Checkpoint(
         "gpt2",
@@ -182,6 +376,10 @@ def random_parameter(name: str, shape: torch.Size, hidden: int) -> torch.Tensor:
     noise = torch.randn(shape, generator=seeded(name))
     if name.endswith("bias"):
         values = 0.1 * noise
+    elif name.endswith("A_log"):
+        values = noise - 3  # A slow decay, so that the state holds distant tokens.
+    elif name.endswith("conv1d.weight"):
+        values = 0.5 * noise
     elif len(shape) == 1:
         values = noise  # With positive norm weights, a tied head would repeat its input token.
     else:
@@ -190,19 +388,29 @@ def random_parameter(name: str, shape: torch.Size, hidden: int) -> torch.Tensor:
 
 
 def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+    common = {
+        "vocab_size": VOCABULARY,
+        "num_hidden_layers": 2,
+        "max_position_embeddings": 256,
+        "bos_token_id": None,
+        "eos_token_id": 256,
+    }
     config = transformers.AutoConfig.for_model(
-        checkpoint.model_type,
-        vocab_size=VOCABULARY,
-        num_hidden_layers=2,
-        max_position_embeddings=256,
-        bos_token_id=None,
-        eos_token_id=256,
-        **checkpoint.settings,
+        checkpoint.model_type, **copy.deepcopy(common | checkpoint.settings)
     )
     model = AutoModel.from_config(config)
-    for name, parameter in model.named_parameters():
+    biases = [(name, bias) for name, bias in model.named_buffers() if name.endswith("_bias")]
+    for name, parameter in [*model.named_parameters(), *biases]:
         parameter.copy_(random_parameter(name, parameter.shape, config.hidden_size))
-    model.to(checkpoint.dtype).save_pretrained(folder, max_shard_size=checkpoint.shard_size)
+        if checkpoint.model_type.startswith("qwen3_5") and re.search(r"(?<!attn\.)norm\.", name):
+            parameter -= 1  # These are stored less one.
+    model.to(checkpoint.dtype).save_pretrained(
+        folder, max_shard_size=checkpoint.shard_size, save_original_format=not checkpoint.fused
+    )
+    if checkpoint.edit_config:
+        edited = checkpoint.edit_config(json.loads((folder / "config.json").read_text()))
+        (folder / "config.json").write_text(json.dumps(edited, indent=2) + "\n")
+        (folder / "generation_config.json").unlink()
     for file in folder.glob("*.safetensors"):
         tensors = {name: tensor.clone() for name, tensor in load_file(file).items()}
         save_file(checkpoint.edit(tensors), file, metadata={"format": "pt"})
@@ -219,13 +427,66 @@ def write_tokenizer(file: Path) -> None:
     tokenizer.save(str(file), pretty=False)
 
 
-def reference(model_name: str | Path, prompt: list[int], new_tokens: int, window: int) -> Json:
-    """Greedy decoding and perplexity in f32. `margins` is each token's lead over the runner-up."""
+def load(model_name: str | Path) -> Any:
     model, report = AutoModel.from_pretrained(
         model_name, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     if report["missing_keys"]:
         raise ValueError(f"{model_name} lacks {report['missing_keys']}")
+    return model
+
+
+def decode_greedily(model: Any, prompt: list[int], new_tokens: int) -> torch.Tensor:
+    """Each step's log-probabilities. It uses the cache, on which longrope's results depend."""
+    settings: Any = transformers.GenerationConfig  # Its own annotations are incomplete.
+    model.generation_config = settings(
+        max_new_tokens=new_tokens, output_logits=True, return_dict_in_generate=True
+    )
+    return torch.cat(model.generate(torch.tensor([prompt])).logits).log_softmax(-1)
+
+
+def first_close_routing(model: Any, ids: list[int]) -> int | None:
+    """The first position at which a little noise would change some router's choice."""
+    inputs: list[tuple[Any, torch.Tensor]] = []
+    hooks = [
+        module.register_forward_pre_hook(lambda router, x: inputs.append((router, x[0])))
+        for module in model.modules()
+        if type(module).__name__.endswith("Router")
+    ]
+    model(torch.tensor([ids]))
+    for hook in hooks:
+        hook.remove()
+    close = torch.zeros(len(ids), dtype=torch.bool)
+    for router, x in inputs:
+        rows = x.reshape(len(ids), -1)
+        noise = torch.randn(32, 1, rows.shape[1], generator=seeded("routing"))
+        tries = rows + ROUTING_NOISE * noise * rows.square().mean(1, keepdim=True).sqrt()
+        chosen = router(tries)[2].sort().values.view(len(noise), len(ids), -1)
+        close |= (chosen != chosen[0]).any(2).any(0)
+    return int(close.nonzero()[0]) if close.any() else None
+
+
+def choose_prompt(checkpoint: str) -> list[int]:
+    """Random tokens, redrawn until no routing is a near tie, which 16 bits could break either way."""
+    model = load(FIXTURES / checkpoint)
+    generator = seeded(checkpoint)
+    prompt: list[int] = torch.randint(256, (PROMPT_TOKENS,), generator=generator).tolist()
+
+    def position_to_redraw() -> int | None:
+        for start in (0, WINDOW):
+            if (close := first_close_routing(model, prompt[start:])) is not None:
+                return start + close
+        tokens = decode_greedily(model, prompt, NEW_TOKENS).argmax(-1).tolist()
+        return None if first_close_routing(model, prompt + tokens) is None else -1
+
+    while (position := position_to_redraw()) is not None:
+        prompt[position] = int(torch.randint(256, (), generator=generator))
+    return prompt
+
+
+def reference(model_name: str | Path, prompt: list[int], new_tokens: int, window: int) -> Json:
+    """Greedy decoding and perplexity in f32. `margins` is each token's lead over the runner-up."""
+    model = load(model_name)
 
     def log_softmax(ids: list[int]) -> torch.Tensor:
         logits: torch.Tensor = model(torch.tensor([ids])).logits[0]
@@ -234,8 +495,8 @@ def reference(model_name: str | Path, prompt: list[int], new_tokens: int, window
     tokens: list[int] = []
     logprobs: list[float] = []
     margins: list[float] = []
-    for _ in range(new_tokens):
-        best = log_softmax(prompt + tokens)[-1].topk(2)
+    for step in decode_greedily(model, prompt, new_tokens):
+        best = step.topk(2)
         tokens.append(int(best.indices[0]))
         logprobs.append(round(float(best.values[0]), 6))
         margins.append(round(float(best.values[0] - best.values[1]), 4))
@@ -255,15 +516,14 @@ def reference(model_name: str | Path, prompt: list[int], new_tokens: int, window
     }
 
 
-def tiny_case(checkpoint: str, changes: Json) -> Json:
-    prompt = torch.randint(256, (PROMPT_TOKENS,), generator=seeded(checkpoint)).tolist()
+def tiny_case(checkpoint: str, changes: Json, prompt: list[int], window: int = WINDOW) -> Json:
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(FIXTURES / checkpoint, Path(scratch) / "model")
         config = json.loads((folder / "config.json").read_text()) | changes
         for key in (key for key, value in changes.items() if value is None):
-            del config[key]
+            config.pop(key, None)
         (folder / "config.json").write_text(json.dumps(config))
-        expected = reference(folder, prompt, NEW_TOKENS, WINDOW)
+        expected = reference(folder, prompt, NEW_TOKENS, window)
     return {"checkpoint": checkpoint, "config_changes": changes} | expected
 
 
@@ -286,9 +546,16 @@ def main() -> None:
     tiny: dict[str, Json] = {}
     for name, checkpoint in CHECKPOINTS.items():
         write_checkpoint(FIXTURES / name, checkpoint)
-        tiny[name] = tiny_case(name, {})
+        prompt = choose_prompt(name)
+        tiny[name] = tiny_case(name, {}, prompt)
         for variant, changes in checkpoint.variants.items():
-            tiny[f"{name}_{variant}"] = tiny_case(name, changes)
+            tiny[f"{name}_{variant}"] = tiny_case(name, changes, prompt)
+        for variant, changes in checkpoint.extras.items():
+            tiny[f"{name}_{variant}"] = tiny_case(name, changes, prompt) | {"extra": True}
+        if checkpoint.far is not None:
+            prompt = torch.randint(256, (FAR_TOKENS,), generator=seeded(name)).tolist()
+            tiny[f"{name}_far"] = tiny_case(name, checkpoint.far, prompt, FAR_TOKENS)
+            tiny[f"{name}_far"]["extra"] = True
     write_tokenizer(FIXTURES / "tokenizer.json")
     write_cases(FIXTURES / "tiny_models.json", tiny)
     write_cases(FIXTURES / "real_models.json", real)

@@ -37,6 +37,16 @@ TEST(Config, AbsentKeysHaveTransformersDefaults) {
   EXPECT_THAT(
       SizesOf(ParseConfig("qwen3", R"("num_attention_heads": 64, "num_key_value_heads": null)")),
       ElementsAre(151936, 4096, 22016, 32, 64, 64, 128, 32768));
+  EXPECT_THAT(SizesOf(ParseConfig("mistral", "")),
+              ElementsAre(32000, 4096, 14336, 32, 32, 8, 128, 131072));
+  EXPECT_THAT(SizesOf(ParseConfig("qwen3_moe", "")),
+              ElementsAre(151936, 2048, 6144, 24, 32, 4, 64, 32768));
+  EXPECT_THAT(SizesOf(ParseConfig("qwen3_5_text", "")),
+              ElementsAre(248320, 4096, 12288, 32, 16, 4, 256, 32768));
+  EXPECT_THAT(SizesOf(ParseConfig("qwen3_5_moe", "")),
+              ElementsAre(248320, 2048, testing::_, 40, 16, 2, 256, 32768));
+  EXPECT_THAT(SizesOf(ParseConfig("minicpm5_moe", "")),
+              ElementsAre(130560, 2048, 8192, 28, 32, 2, 128, 524288));
   EXPECT_THAT(SizesOf(ParseConfig("gpt2", "")),
               ElementsAre(50257, 768, 3072, 12, 12, 12, 64, 1024));
 }
@@ -52,13 +62,20 @@ TEST(Config, ArithmeticThatIsNotUnderstoodIsRefusedByName) {
       {"llama", R"("quantization_config": {"quant_method": "awq"})", "quantization_config"},
       {"llama", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
       {"llama", R"("rope_parameters": {"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
-      {"llama", R"("rope_parameters": {"rope_type": "longrope"})", "longrope"},
       {"llama", R"("rope_parameters": {"full_attention": {"rope_theta": 5}})", "full_attention"},
       {"llama", R"("rope_scaling": {"type": "dynamic", "factor": 2})", "dynamic"},
       {"llama", R"("rope_interleaved": true)", "rope_interleaved"},
       {"llama", R"("is_causal": false)", "is_causal"},
       {"llama", R"("per_layer_config": {"0": {"head_dim": 8}})", "per_layer_config"},
-      {"qwen2", R"("use_sliding_window": true)", "use_sliding_window"},
+      {"llama", R"("layer_types": ["linear_attention"])", "linear_attention"},
+      {"qwen3_5", R"("text_config": {"layer_types": ["sliding_attention"]})", "sliding_attention"},
+      {"qwen3_5", R"("text_config": {"output_gate_type": "sigmoid"})", "output_gate_type"},
+      {"qwen3_5", R"("text_config": {"attn_output_gate": false})", "attn_output_gate"},
+      {"qwen3_5", R"("text_config": {}, "quantization_config": {"bits": 4})",
+       "quantization_config"},
+      {"qwen3_5_moe", R"("text_config": {"norm_topk_prob": false})", "norm_topk_prob"},
+      {"minicpm5_moe", R"("use_gated_attention": false)", "use_gated_attention"},
+      {"minicpm5_moe", R"("scoring_func": "softmax")", "scoring_func"},
       {"qwen3", R"("layer_types": ["full_attention", "sliding_attention"])", "sliding_attention"},
       {"gpt2", R"("add_cross_attention": true)", "add_cross_attention"},
   };
@@ -67,10 +84,43 @@ TEST(Config, ArithmeticThatIsNotUnderstoodIsRefusedByName) {
   }
 }
 
-TEST(Config, AWindowThatNoLayerUsesIsAccepted) {
-  EXPECT_OK(ParseConfig("qwen2", R"("use_sliding_window": false, "sliding_window": 32768)"));
-  EXPECT_OK(ParseConfig("qwen2", R"("use_sliding_window": true, "max_window_layers": 32)"));
-  EXPECT_OK(ParseConfig("qwen3", R"("use_sliding_window": true, "sliding_window": null)"));
+TEST(Config, WindowsGoToTheLayersThatTransformersGivesThem) {
+  const struct {
+    const char* type;
+    const char* keys;
+    const char* windowed;
+  } cases[] = {
+      {"qwen2", R"("use_sliding_window": false, "max_window_layers": 0)", "---"},
+      {"qwen2", R"("use_sliding_window": true)", "---"},
+      {"qwen2", R"("use_sliding_window": true, "max_window_layers": 1)", "-ww"},
+      {"qwen3", R"("use_sliding_window": true, "max_window_layers": 0, "sliding_window": null)",
+       "---"},
+      {"qwen3_moe", R"("use_sliding_window": true, "max_window_layers": 3)", "www"},
+      {"mistral", R"("head_dim": null)", "www"},
+      {"mistral", R"("sliding_window": null)", "---"},
+      {"ministral", R"("layer_types": ["attention", "sliding_attention", "full_attention"])",
+       "-w-"},
+  };
+  for (const auto& model : cases) {
+    const decode::ModelConfig config =
+        ValueOf(ParseConfig(model.type, absl::StrCat(R"("num_hidden_layers": 3,)", model.keys)));
+    std::string windowed;
+    for (const decode::LayerKind kind : config.layer_kinds) {
+      windowed += kind.mixer == decode::Mixer::kWindowAttention ? 'w' : '-';
+    }
+    EXPECT_EQ(windowed, model.windowed) << model.keys;
+  }
+}
+
+TEST(Config, ALanguageModelMayBeNested) {
+  const std::string text =
+      R"("text_config": {"dtype": "bfloat16", "eos_token_id": 9, "head_dim": 64})";
+  const decode::ModelConfig config =
+      ValueOf(ParseConfig("qwen3_5", text + R"(, "tie_word_embeddings": true)"));
+  EXPECT_EQ(config.rotary_size, 16);
+  EXPECT_EQ(config.dtype, DType::kBf16);
+  EXPECT_TRUE(config.tied_head);
+  EXPECT_THAT(ValueOf(ParseDefaults("{" + text + "}", "")).end_tokens, ElementsAre(9));
 }
 
 TEST(Config, BadValuesAreNamed) {
@@ -81,6 +131,15 @@ TEST(Config, BadValuesAreNamed) {
   EXPECT_ERROR(ParseConfig("llama", R"("rope_scaling": {"type": "linear"})"), Code::kBadFile,
                "\"factor\" is missing");
   EXPECT_ERROR(ParseConfig("llama", R"("rope_theta": 0)"), Code::kBadFile, "rope_theta");
+  EXPECT_ERROR(ParseConfig("llama", R"("rope_scaling": {"type": "longrope", "short_factor": [1]})"),
+               Code::kBadFile, "a list of 64 numbers");
+  EXPECT_ERROR(ParseConfig("qwen3_5", R"("partial_rotary_factor": 2)"), Code::kBadFile,
+               "at most 1");
+  EXPECT_ERROR(ParseConfig("qwen3_5", R"("layer_types": ["full_attention"])"), Code::kBadFile,
+               "each layer");
+  EXPECT_ERROR(ParseConfig("minicpm5_moe", R"("mlp_layer_types": ["dense"])"), Code::kBadFile,
+               "each layer");
+  EXPECT_ERROR(ParseConfig("mistral", R"("sliding_window": 0)"), Code::kBadFile, "sliding_window");
   EXPECT_ERROR(ParseConfig("gpt2", R"("n_head": 7)"), Code::kBadFile, "n_head");
   EXPECT_ERROR(decode::ReadModelConfig(ScratchFolder().path()), Code::kNotFound, "config.json");
 }

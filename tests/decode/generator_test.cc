@@ -21,19 +21,6 @@ Request Seeded(Request request, uint64_t seed) {
   return request;
 }
 
-void ExpectIdentical(const Completion& a, const Completion& b) {
-  EXPECT_OK(a.error);
-  EXPECT_EQ(a.token_ids, b.token_ids);
-  EXPECT_EQ(a.logprobs, b.logprobs);
-}
-
-// For runs whose sums are ordered differently.
-void ExpectClose(const Completion& a, const Completion& b) {
-  EXPECT_OK(a.error);
-  EXPECT_EQ(a.token_ids, b.token_ids);
-  EXPECT_THAT(a.logprobs, testing::Pointwise(testing::FloatNear(1e-4F), b.logprobs));
-}
-
 TEST(Generator, ReplayEqualsEagerBitForBit) {
   SKIP_WITHOUT_GRAPHS();
   const Request greedy = Ask(Ids(28, 9), 8);  // Crosses into a second page.

@@ -67,9 +67,12 @@ decode::Request RequestOf(const Json& expected) {
   return Ask(expected.at("prompt_ids"), static_cast<int64_t>(expected.at("token_ids").size()));
 }
 
-std::vector<std::string> TinyCaseNames() {
+// The extra ones are longer, or differ only in settings, and the slow stand-ins skip them.
+std::vector<std::string> TinyCaseNames(bool extra) {
   std::vector<std::string> names;
-  for (const auto& item : TinyCases().items()) names.push_back(item.key());
+  for (const auto& item : TinyCases().items()) {
+    if (item.value().contains("extra") == extra) names.push_back(item.key());
+  }
   return names;
 }
 
@@ -84,15 +87,18 @@ TEST_P(TinyModels, MatchTransformers) {
     if (tolerance.dtype != DType::kF32 && !expected.at("config_changes").empty()) continue;
     if (tolerance.dtype == DType::kF16 && GetParam() == "llama_overflow") continue;
     decode::ModelOptions options = Limits(1, tolerance.dtype);
+    const Ids prompt = expected.at("prompt_ids");
+    options.max_context = static_cast<int64_t>(prompt.size() + expected.at("token_ids").size());
     decode::Generator generator = tiny.Open(options);
     ExpectSameDecoding(Complete(generator, RequestOf(expected)), expected, tolerance);
     options.max_context = expected.at("window");
-    const Ids prompt = expected.at("prompt_ids");
     ExpectSameScores(ValueOf(tiny.Open(options).Score(prompt)), expected, tolerance);
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, TinyModels, testing::ValuesIn(TinyCaseNames()),
+INSTANTIATE_TEST_SUITE_P(Core, TinyModels, testing::ValuesIn(TinyCaseNames(false)),
+                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(Extra, TinyModels, testing::ValuesIn(TinyCaseNames(true)),
                          [](const auto& test) { return test.param; });
 
 void ExpectRealModelMatches(const std::string& name) {

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
 #include "checkpoint/scratch_folder.h"
 #include "decode/checkpoint/json.h"
 #include "reprise/decode.h"
@@ -51,13 +53,18 @@ class TinyModel : public ScratchFolder {
 
   // Puts NaN in one row of a matrix of 16-bit values.
   void Poison(const std::string& tensor, size_t row) const {
-    std::string bytes = ValueOf(decode::ReadFile(*this / "model.safetensors"));
-    uint64_t header_size = 0;
-    std::memcpy(&header_size, bytes.data(), sizeof(header_size));
-    const Json entry = Json::parse(bytes.substr(sizeof(header_size), header_size)).at(tensor);
-    const size_t start = sizeof(header_size) + header_size + entry["data_offsets"][0].get<size_t>();
-    bytes.replace(start + 2 * row * entry["shape"][1].get<size_t>(), 2, "\xff\x7f");
-    Write("model.safetensors", bytes);
+    Edit(tensor, [&](absl::Span<uint16_t> values, const Json& shape) {
+      values[row * shape[1].get<size_t>()] = 0x7fff;
+    });
+  }
+
+  // Multiplies a bf16 tensor by 2^exponent.
+  void Scale(const std::string& tensor, int exponent) const {
+    Edit(tensor, [&](absl::Span<uint16_t> values, const Json& /*shape*/) {
+      for (uint16_t& value : values) {
+        if ((value & 0x7fff) != 0) value += exponent << 7;
+      }
+    });
   }
 
   absl::StatusOr<decode::Model> Load(const decode::ModelOptions& options = {}) const {
@@ -71,6 +78,21 @@ class TinyModel : public ScratchFolder {
   }
 
  private:
+  void Edit(const std::string& tensor,
+            absl::FunctionRef<void(absl::Span<uint16_t>, const Json& shape)> edit) const {
+    std::string bytes = ValueOf(decode::ReadFile(*this / "model.safetensors"));
+    uint64_t header_size = 0;
+    std::memcpy(&header_size, bytes.data(), sizeof(header_size));
+    const Json entry = Json::parse(bytes.substr(sizeof(header_size), header_size)).at(tensor);
+    const std::vector<size_t> offsets = entry.at("data_offsets");
+    char* data = &bytes[sizeof(header_size) + header_size + offsets[0]];
+    std::vector<uint16_t> values((offsets[1] - offsets[0]) / sizeof(uint16_t));
+    std::memcpy(values.data(), data, offsets[1] - offsets[0]);
+    edit(absl::MakeSpan(values), entry.at("shape"));
+    std::memcpy(data, values.data(), offsets[1] - offsets[0]);
+    Write("model.safetensors", bytes);
+  }
+
   const Json& expected_;
 };
 
@@ -91,6 +113,19 @@ inline decode::Request Ask(Ids prompt, int64_t max_tokens) {
 
 inline decode::Completion Complete(decode::Generator& generator, const decode::Request& request) {
   return ValueOf(generator.Generate({request})).completions.at(0);
+}
+
+inline void ExpectIdentical(const decode::Completion& a, const decode::Completion& b) {
+  EXPECT_OK(a.error);
+  EXPECT_EQ(a.token_ids, b.token_ids);
+  EXPECT_EQ(a.logprobs, b.logprobs);
+}
+
+// For runs whose sums are ordered differently.
+inline void ExpectClose(const decode::Completion& a, const decode::Completion& b) {
+  EXPECT_OK(a.error);
+  EXPECT_EQ(a.token_ids, b.token_ids);
+  EXPECT_THAT(a.logprobs, testing::Pointwise(testing::FloatNear(1e-4F), b.logprobs));
 }
 
 inline Ids FirstOf(const Ids& ids, size_t count) {

@@ -82,7 +82,9 @@ absl::StatusOr<decode::Model> LoadBenchModel(const BenchFlags& flags, Device dev
                                              const std::string& folder) {
   const int64_t tokens = flags.prompt_tokens + flags.request.max_tokens;
   if (!flags.shape.empty()) {
-    const decode::ModelConfig config = PublishedShapes().at(flags.shape);
+    decode::ModelConfig config = PublishedShapes().at(flags.shape);
+    // Random weights were not trained for any length.
+    if (config.rope) config.context = decode::kMaxContext;
     return decode::Model::Random(device, config, flags.model.SizedFor(config, tokens));
   }
   REPRISE_ASSIGN_OR_RETURN(const decode::ModelConfig config, decode::ReadModelConfig(folder));
@@ -118,13 +120,20 @@ absl::StatusOr<Measurement> Measure(const BenchFlags& flags, const decode::Model
   return measured;
 }
 
+double MeanStepBytes(const BenchFlags& flags, const decode::Model& model) {
+  const int64_t steps = flags.request.max_tokens - 1;
+  double sum = 0;
+  for (int64_t step = 1; step <= steps; ++step) {
+    sum += model.BytesPerStep(model.plan().max_batch, flags.prompt_tokens + step);
+  }
+  return sum / static_cast<double>(steps);
+}
+
 absl::Status Report(const BenchFlags& flags, const decode::Model& model,
                     const Measurement& measured, double read_limit, size_t free_before) {
   const decode::MemoryPlan& plan = model.plan();
   const auto batch = static_cast<double>(plan.max_batch);
-  const double mean_context = flags.prompt_tokens + flags.request.max_tokens / 2.0;
-  const double step_bytes =
-      plan.weight_bytes_per_step + batch * mean_context * plan.kv_bytes_per_token;
+  const double step_bytes = MeanStepBytes(flags, model);
   const double prefill = Median(measured.prefill_rates);
   const double decode = Median(measured.decode_rates);
   const double fraction = step_bytes * decode / batch / read_limit;
@@ -132,14 +141,16 @@ absl::Status Report(const BenchFlags& flags, const decode::Model& model,
   const Device device = model.device();
   const GraphCacheStats& graphs = measured.graphs;
   if (!flags.json) {
-    return Print(absl::StrFormat(
-        "%s, %s, batch %d, on %s (%s)\n"
-        "prefill  %.1f tokens/s\n"
-        "decode   %.1f tokens/s, %.1f%% of the read limit of %.1f GB/s (%s)\n"
-        "memory   %.1f MB, of which %.1f are weights and %.1f KV cache\n",
-        name, DTypeName(plan.dtype), plan.max_batch, device.name(), device.properties().name,
-        prefill, decode, 100 * fraction, read_limit / 1e9, DescribeGraphs(graphs),
-        measured.peak_reserved_bytes / 1e6, plan.weight_bytes / 1e6, plan.kv_bytes / 1e6));
+    return Print(
+        absl::StrFormat("%s, %s, batch %d, on %s (%s)\n"
+                        "prefill  %.1f tokens/s\n"
+                        "decode   %.1f tokens/s, %.1f%% of the read limit of %.1f GB/s (%s)\n"
+                        "memory   %.1f MB, of which %.1f are weights and %.1f KV cache%s\n",
+                        name, DTypeName(plan.dtype), plan.max_batch, device.name(),
+                        device.properties().name, prefill, decode, 100 * fraction, read_limit / 1e9,
+                        DescribeGraphs(graphs), measured.peak_reserved_bytes / 1e6,
+                        plan.weight_bytes / 1e6, (plan.kv_bytes + plan.state_bytes) / 1e6,
+                        plan.state_bytes == 0 ? "" : " and recurrent state"));
   }
   return PrintJson({
       {"model", name},
@@ -158,6 +169,7 @@ absl::Status Report(const BenchFlags& flags, const decode::Model& model,
       {"bytes_per_step", step_bytes},
       {"weight_bytes", plan.weight_bytes},
       {"kv_bytes", plan.kv_bytes},
+      {"state_bytes", plan.state_bytes},
       {"peak_reserved_bytes", measured.peak_reserved_bytes},
       {"free_memory_drop_bytes", static_cast<int64_t>(free_before - measured.free_bytes)},
       {"graphs",

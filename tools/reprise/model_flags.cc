@@ -55,7 +55,8 @@ void ModelFlags::AddTo(CLI::App& app) {
             "a size such as 1048576, 512M or 2G", ParseBytes)
       ->type_name("BYTES");
   AddNumber<int64_t>(app, "--prefill-chunk", options.prefill_chunk,
-                     "Prompt tokens in one pass (default: by the model's size)", 1);
+                     "Prompt tokens in one pass (default: by the model's size and the memory free)",
+                     1);
 }
 
 absl::StatusOr<std::string> ModelFlags::Resolve() const {

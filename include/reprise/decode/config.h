@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "reprise/dtype.h"
+#include "reprise/ops/expert_types.h"
 #include "reprise/ops/rope.h"
 #include "reprise/ops/types.h"
 #include "reprise/status.h"
@@ -17,8 +18,43 @@ namespace reprise::decode {
 using ops::RopeConfig;
 using ops::RopeKind;
 
+// What carries information along the sequence in a layer.
+enum class Mixer : uint8_t { kAttention, kWindowAttention, kDeltaNet };
+
+struct LayerKind {
+  Mixer mixer = Mixer::kAttention;
+  bool has_experts = false;  // In place of the MLP.
+};
+
+// Gated DeltaNet, which transformers calls linear attention.
+struct DeltaNetConfig {
+  int64_t key_heads = 0;
+  int64_t value_heads = 0;
+  int64_t key_size = 0;
+  int64_t value_size = 0;
+  int64_t conv_width = 0;
+};
+
+// A mixture of experts. ops::RoutingOptions describes the routing.
+struct ExpertConfig {
+  int64_t count = 0;
+  int64_t per_token = 0;
+  int64_t intermediate = 0;
+  int64_t shared_intermediate = 0;  // Of an expert that every token uses; 0 for none.
+  bool shared_gate = false;
+  ops::RouterScore score = ops::RouterScore::kSoftmax;  // kSigmoid comes with a correction bias.
+  bool renormalise = true;
+  double scale = 1;
+  int64_t groups = 1;
+  int64_t kept_groups = 1;
+};
+
 // A decoder's sizes and arithmetic. The defaults describe a Llama block.
 struct ModelConfig {
+  LayerKind KindOf(int64_t layer) const {
+    return layer_kinds.empty() ? LayerKind() : layer_kinds[layer];
+  }
+
   std::string family = "llama";  // config.json's model_type.
   int64_t vocabulary = 0;
   int64_t hidden = 0;
@@ -31,18 +67,30 @@ struct ModelConfig {
 
   ops::NormKind norm = ops::NormKind::kRms;
   double norm_epsilon = 1e-6;
+  float norm_weight_offset = 0;  // Added to the weights of all norms but DeltaNet's own.
   ops::Activation activation = ops::Activation::kSilu;
   bool gated_mlp = true;
   bool qkv_bias = false;
   bool output_bias = false;
   bool mlp_bias = false;
   bool query_key_norm = false;
+  bool attention_gate = false;  // A sigmoid gate on attention's output.
   bool scale_scores_by_head_size = true;
   bool scale_scores_by_layer = false;
   bool tied_head = false;
   // Without it, the model has a learned table of `context` positions.
   std::optional<RopeConfig> rope = RopeConfig();
+  std::optional<int64_t> rotary_size = std::nullopt;  // Otherwise whole heads rotate.
+  // Longrope's short_factor. Its long_factor is rope->pair_factors.
+  std::vector<double> short_rope_factors = {};
   std::optional<DType> dtype = std::nullopt;  // As the checkpoint declares it.
+
+  // One for each layer, or none if all have attention and an MLP. The rest apply where a layer's
+  // kind calls for them.
+  std::vector<LayerKind> layer_kinds = {};
+  int64_t window = 0;  // The positions that a token sees, its own included.
+  DeltaNetConfig delta_net = {};
+  ExpertConfig experts = {};
 };
 
 // Reads `folder`/config.json, with transformers' defaults for absent keys. A setting that changes

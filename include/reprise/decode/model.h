@@ -31,13 +31,16 @@ struct ModelOptions {
   int64_t max_batch = 1;  // The most requests in one Generate call.
   // Caps the KV cache's bytes. 0: room for max_batch requests of max_context tokens.
   size_t kv_memory = 0;
-  // Prompt tokens in one pass. 0: as many as keep working memory near 2% of the weights.
+  // The most prompt tokens in one pass. 0: up to 2,048, as many as keep working memory near 2% of
+  // the weights or, on a GPU, within an eighth of the memory left free.
   int64_t prefill_chunk = 0;
 };
 
 // What a model and one Generator take from the device, with every default filled in.
 struct MemoryPlan {
-  size_t total_bytes() const { return weight_bytes + rope_bytes + kv_bytes + working_bytes; }
+  size_t total_bytes() const {
+    return weight_bytes + rope_bytes + kv_bytes + state_bytes + working_bytes;
+  }
 
   DType dtype = DType::kF32;
   int64_t max_context = 0;
@@ -45,12 +48,16 @@ struct MemoryPlan {
   int64_t prefill_chunk = 0;
   int64_t scoring_chunk = 0;  // Rows of logits that Generator::Score holds at once.
   int64_t kv_pages = 0;
-  size_t kv_bytes_per_token = 0;
+  size_t kv_bytes_per_token = 0;  // Of the layers with attention.
   size_t weight_bytes = 0;
-  size_t weight_bytes_per_step = 0;  // Leaves out the tables of which a step reads one row.
+  size_t expert_bytes = 0;  // The part of the weights that a router chooses among.
+  // What one token reads. Leaves out the experts not chosen, and tables of which it reads one row.
+  size_t weight_bytes_per_step = 0;
   size_t rope_bytes = 0;
   size_t kv_bytes = 0;
-  size_t working_bytes = 0;  // An estimate: activations, logits and scratch.
+  size_t state_bytes = 0;  // The recurrent states of max_batch sequences.
+  // An estimate: activations, logits and scratch, once a prompt has filled a prefill chunk.
+  size_t working_bytes = 0;
 };
 
 // Copies share one set of immutable weights. Threads: any.
@@ -71,6 +78,11 @@ class Model {
   const ModelConfig& config() const;
   const MemoryPlan& plan() const;
   const GenerationDefaults& defaults() const { return defaults_; }
+
+  // The bytes that a decode step has to read for `batch` sequences of `context` tokens: weights,
+  // the cache within any window, and recurrent states. The experts that a batch shares count once,
+  // as if each token chose evenly and on its own.
+  double BytesPerStep(int64_t batch, int64_t context) const;
 
  private:
   friend class Generator;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "decode/models/memory_plan.h"
+#include "decode/models/sizes.h"
 #include "reprise/copy.h"
 #include "reprise/ops/sample.h"
 #include "reprise/pool.h"
@@ -23,6 +24,15 @@ int64_t BucketFor(int64_t rows) {
 template <class Values>
 absl::Status UploadToStart(StreamView stream, BufferView target, const Values& values) {
   return Upload(stream, target.Slice(0, values.size() * sizeof(values[0])), values.data());
+}
+
+// 0, 1, 2 and so on.
+absl::StatusOr<Tensor> MakeCounting(StreamView stream, int64_t count) {
+  std::vector<int32_t> values(count);
+  std::iota(values.begin(), values.end(), 0);
+  REPRISE_ASSIGN_OR_RETURN(Tensor counting, Tensor::Allocate(stream, DType::kI32, {count}));
+  REPRISE_RETURN_IF_ERROR(UploadToStart(stream, counting.memory(), values));
+  return counting;
 }
 
 GraphCacheOptions CacheOptions(GraphMode mode) {
@@ -48,12 +58,13 @@ absl::Status BatchRunner::AllocateState() {
   const MemoryPlan& plan = decoder_->plan();
   const int64_t rows = plan.max_batch;
   const auto integers = [&](Dims shape) { return Tensor::Allocate(stream_, DType::kI32, shape); };
-  REPRISE_RETURN_IF_ERROR(stream_.device().pool().Reserve(
-      GeneratorPackedBytes(stream_.device(), decoder_->config(), plan)));
-  REPRISE_ASSIGN_OR_RETURN(kv_cache_, decoder_->AllocateKvCache(stream_));
-  REPRISE_ASSIGN_OR_RETURN(activations_, decoder_->AllocateActivations(stream_, MostRows(plan)));
+  REPRISE_RETURN_IF_ERROR(
+      stream_.device().pool().Reserve(GeneratorPackedBytes(decoder_->config(), plan)));
+  REPRISE_ASSIGN_OR_RETURN(memory_, decoder_->AllocateSequenceMemory(stream_));
+  REPRISE_ASSIGN_OR_RETURN(step_activations_, decoder_->AllocateActivations(stream_, rows));
   REPRISE_ASSIGN_OR_RETURN(prompt_, integers({plan.max_context + 1}));
-  REPRISE_ASSIGN_OR_RETURN(counting_, integers({plan.max_context}));
+  REPRISE_ASSIGN_OR_RETURN(counting_, MakeCounting(stream_, plan.max_context));
+  REPRISE_ASSIGN_OR_RETURN(state_slots_, MakeCounting(stream_, rows));
   REPRISE_ASSIGN_OR_RETURN(tokens_, integers({rows}));
   REPRISE_ASSIGN_OR_RETURN(positions_, integers({rows}));
   REPRISE_ASSIGN_OR_RETURN(page_table_, integers({rows, PagesFor(plan.max_context)}));
@@ -73,9 +84,7 @@ absl::Status BatchRunner::AllocateState() {
     REPRISE_ASSIGN_OR_RETURN(Event event, Event::Create(stream_.device()));
     step_done_.push_back(std::move(event));
   }
-  std::vector<int32_t> counting(plan.max_context);
-  std::iota(counting.begin(), counting.end(), 0);
-  return UploadToStart(stream_, counting_.memory(), counting);
+  return absl::OkStatus();
 }
 
 absl::Status BatchRunner::Start(absl::Span<const RowStart> rows) {
@@ -117,17 +126,33 @@ absl::Status BatchRunner::UploadPageTable(absl::Span<const RowStart> rows, int64
   return UploadToStart(stream_, page_table_.memory(), table);
 }
 
+absl::Status BatchRunner::MakeRoomForPrefill(int64_t rows) {
+  if (rows <= prefill_activations_.rows()) return absl::OkStatus();
+  const MemoryPlan& plan = decoder_->plan();
+  // Doubling keeps the times that it grows few, and the first prompt takes only what it needs.
+  rows = std::min(std::max(rows, 2 * prefill_activations_.rows()), plan.prefill_chunk);
+  prefill_activations_ = {};
+  REPRISE_RETURN_IF_ERROR(stream_.device().pool().Reserve(
+      PrefillPackedBytes(stream_.device(), decoder_->config(), plan.dtype, rows)));
+  REPRISE_ASSIGN_OR_RETURN(prefill_activations_, decoder_->AllocateActivations(stream_, rows));
+  return absl::OkStatus();
+}
+
 absl::Status BatchRunner::Prefill(int64_t row, absl::Span<const int32_t> tokens, int64_t count,
                                   ChunkCallback on_chunk) {
   REPRISE_RETURN_IF_ERROR(UploadToStart(stream_, prompt_.memory(), tokens));
   const int64_t chunk = decoder_->plan().prefill_chunk;
+  REPRISE_RETURN_IF_ERROR(MakeRoomForPrefill(std::min(chunk, count)));
+  PassInputs inputs;
+  inputs.page_table = page_table_.view().Slice(0, row, 1);
+  inputs.state_slots = state_slots_.view().Slice(0, row, 1);
+  inputs.long_prompt = PassesShortRope(decoder_->config(), count);
   for (int64_t first = 0; first < count; first += chunk) {
     const int64_t length = std::min(chunk, count - first);
-    const PassInputs inputs = {prompt_.view().Slice(0, first, length),
-                               counting_.view().Slice(0, first, length),
-                               page_table_.view().Slice(0, row, 1), kv_cache_};
+    inputs.tokens = prompt_.view().Slice(0, first, length);
+    inputs.positions = counting_.view().Slice(0, first, length);
     REPRISE_ASSIGN_OR_RETURN(const TensorView hidden,
-                             decoder_->Forward(stream_, inputs, activations_));
+                             decoder_->Forward(stream_, inputs, memory_, prefill_activations_));
     REPRISE_RETURN_IF_ERROR(on_chunk(first, hidden));
   }
   return absl::OkStatus();
@@ -140,10 +165,13 @@ absl::Status BatchRunner::QueueStep() {
 }
 
 absl::Status BatchRunner::Step() const {
-  const PassInputs inputs = {BucketRows(tokens_), BucketRows(positions_), BucketRows(page_table_),
-                             kv_cache_};
+  PassInputs inputs;
+  inputs.tokens = BucketRows(tokens_);
+  inputs.positions = BucketRows(positions_);
+  inputs.page_table = BucketRows(page_table_);
+  inputs.state_slots = BucketRows(state_slots_);
   REPRISE_ASSIGN_OR_RETURN(const TensorView hidden,
-                           decoder_->Forward(stream_, inputs, activations_));
+                           decoder_->Forward(stream_, inputs, memory_, step_activations_));
   REPRISE_RETURN_IF_ERROR(decoder_->Head(stream_, BucketRows(logits_), hidden));
   return SampleRows();
 }

@@ -1,4 +1,4 @@
-// The device's side of decoding: the KV cache, the state of each batch row, and the step graphs.
+// The device's side of decoding: the sequences' memory, each batch row's inputs, and step graphs.
 #ifndef REPRISE_DECODE_ENGINE_BATCH_RUNNER_H_
 #define REPRISE_DECODE_ENGINE_BATCH_RUNNER_H_
 
@@ -58,7 +58,8 @@ class BatchRunner {
 
   absl::Status AllocateState();
   absl::Status UploadPageTable(absl::Span<const RowStart> rows, int64_t bucket);
-  // Uploads `tokens`, and runs the first `count` through the model on `row`'s pages.
+  absl::Status MakeRoomForPrefill(int64_t rows);
+  // Uploads `tokens`, and runs the first `count` through the model on `row`'s pages and slot.
   absl::Status Prefill(int64_t row, absl::Span<const int32_t> tokens, int64_t count,
                        ChunkCallback on_chunk);
   absl::Status Step() const;
@@ -69,9 +70,10 @@ class BatchRunner {
 
   std::shared_ptr<const Decoder> decoder_;
   Stream stream_;
-  Tensor kv_cache_;
-  Activations activations_;
-  Tensor prompt_;          // i32 [max_context + 1]
+  SequenceMemory memory_;
+  Activations step_activations_;
+  Activations prefill_activations_;  // Grows with the prompts, up to a chunk. No graph uses it.
+  Tensor prompt_;                    // i32 [max_context + 1]
   Tensor counting_;        // i32 [max_context]: 0, 1, 2 and so on, the positions of any prompt.
   Tensor scoring_logits_;  // Absent until the first Score.
 
@@ -79,6 +81,7 @@ class BatchRunner {
   Tensor tokens_;
   Tensor positions_;
   Tensor page_table_;
+  Tensor state_slots_;  // Each row has the slot of its own number.
   Tensor logits_;
   Buffer settings_;
   // SampledToken [max_batch, kRingSlots], which Sample writes. It is pinned if kernels can reach

@@ -2,7 +2,12 @@
 
 #include <cmath>
 
-#include "reprise/ops.h"
+#include "decode/models/sizes.h"
+#include "reprise/ops/attention.h"
+#include "reprise/ops/embed.h"
+#include "reprise/ops/experts.h"
+#include "reprise/ops/linear.h"
+#include "reprise/ops/recurrent.h"
 
 namespace reprise::decode {
 namespace {
@@ -13,14 +18,162 @@ float ScoreScale(const ModelConfig& config, int64_t layer) {
   return static_cast<float>(scale);
 }
 
-// residual += projection(x)
-absl::Status ProjectOnto(StreamView stream, const TensorView& residual, const TensorView& x,
-                         const Affine& projection) {
-  ops::LinearOptions options;
-  options.bias = &projection.bias;
-  options.residual = residual;
-  return ops::Linear(stream, residual, x, projection.weight, options);
+ops::NormArgs NormOf(const ModelConfig& config, const Affine& norm) {
+  return {config.norm, &norm.weight, &norm.bias, static_cast<float>(config.norm_epsilon),
+          config.norm_weight_offset};
 }
+
+// One pass through the layers, each of which adds a mixer's output and then an MLP's to the
+// residual stream.
+class LayerPass {
+ public:
+  LayerPass(const ModelConfig& config, const DecoderWeights& weights, StreamView stream,
+            const PassInputs& inputs, const SequenceMemory& memory, const Activations& activations)
+      : config_(config),
+        weights_(weights),
+        stream_(stream),
+        inputs_(inputs),
+        memory_(memory),
+        activations_(activations),
+        rows_(inputs.tokens.dim(0)),
+        residual_(Matrix(activations.residual, config.hidden)) {}
+
+  absl::StatusOr<TensorView> Run() {
+    REPRISE_RETURN_IF_ERROR(ops::Embed(stream_, residual_, inputs_.tokens, weights_.embedding,
+                                       {&weights_.positions, inputs_.positions}));
+    for (int64_t index = 0; index < config_.layers; ++index) {
+      const LayerKind kind = config_.KindOf(index);
+      const LayerWeights& layer = weights_.layers[index];
+      REPRISE_RETURN_IF_ERROR(kind.mixer == Mixer::kDeltaNet ? DeltaNet(layer)
+                                                             : Attention(layer, index));
+      REPRISE_RETURN_IF_ERROR(kind.has_experts ? Experts(layer) : Mlp(layer));
+    }
+    return residual_;
+  }
+
+ private:
+  absl::Status Attention(const LayerWeights& layer, int64_t index) {
+    REPRISE_ASSIGN_OR_RETURN(const TensorView input, MixerInput(layer));
+    const TensorView cache = memory_.kv_cache.view().Select(1, attention_layers_++);
+    ops::AttentionArgs args;
+    args.qkv = input.Slice(1, 0, QkvWidth(config_));
+    if (config_.attention_gate) args.gate = input.Slice(1, QkvWidth(config_), QueryWidth(config_));
+    args.positions = inputs_.positions;
+    args.page_table = inputs_.page_table;
+    args.row_starts = inputs_.row_starts;
+    args.keys = cache.Select(1, 0);
+    args.values = cache.Select(1, 1);
+    if (config_.KindOf(index).mixer == Mixer::kWindowAttention) args.window = config_.window;
+    args.query_norm = &layer.query_norm;
+    args.key_norm = &layer.key_norm;
+    args.norm_epsilon = static_cast<float>(config_.norm_epsilon);
+    args.norm_weight_offset = config_.norm_weight_offset;
+    args.rope = inputs_.long_prompt ? &weights_.long_prompt_rope : &weights_.rope;
+    args.scale = ScoreScale(config_, index);
+    // With one row a sequence, all that came before it was stored ahead of this pass's Embed.
+    args.history_is_settled = !inputs_.row_starts.present() && rows_ == inputs_.page_table.dim(0);
+    const TensorView output = Matrix(activations_.mixer_output, QueryWidth(config_));
+    REPRISE_RETURN_IF_ERROR(ops::PagedAttention(stream_, output, args));
+    return AddToResidual(output, layer.mixer_output);
+  }
+
+  absl::Status DeltaNet(const LayerWeights& layer) {
+    const DeltaNetConfig& delta = config_.delta_net;
+    REPRISE_ASSIGN_OR_RETURN(const TensorView input, MixerInput(layer));
+    int64_t column = 0;
+    const auto next_columns = [&](int64_t width) {
+      return input.Slice(1, std::exchange(column, column + width), width);
+    };
+    ops::GatedDeltaNetArgs args;
+    args.qkv = next_columns(QkvWidth(delta));
+    args.gate = next_columns(ValueWidth(delta));
+    args.a = next_columns(delta.value_heads);
+    args.b = next_columns(delta.value_heads);
+    args.batch.positions = inputs_.positions;
+    args.batch.slots = inputs_.state_slots;
+    args.batch.row_starts = inputs_.row_starts;
+    args.batch.history_is_settled = true;
+    args.conv.weight = &layer.conv;
+    args.conv.activation = config_.activation;
+    args.conv.states = memory_.conv_states.view().Select(1, delta_layers_);
+    args.states = memory_.delta_states.view().Select(1, delta_layers_++);
+    args.a_log = &layer.a_log;
+    args.dt_bias = &layer.dt_bias;
+    args.norm = &layer.delta_norm;
+    args.norm_epsilon = static_cast<float>(config_.norm_epsilon);
+    const TensorView output = Matrix(activations_.mixer_output, ValueWidth(delta));
+    REPRISE_RETURN_IF_ERROR(ops::GatedDeltaNet(stream_, output, args));
+    return AddToResidual(output, layer.mixer_output);
+  }
+
+  absl::Status Mlp(const LayerWeights& layer) const {
+    const TensorView inner = Matrix(activations_.mlp, config_.intermediate);
+    ops::LinearOptions options;
+    options.norm = NormOf(config_, layer.mlp_norm);
+    options.bias = &layer.mlp.input.bias;
+    options.activation = config_.activation;
+    options.gated = config_.gated_mlp;
+    REPRISE_RETURN_IF_ERROR(
+        ops::Linear(stream_, inner, residual_, layer.mlp.input.weight, options));
+    return AddToResidual(inner, layer.mlp.output);
+  }
+
+  absl::Status Experts(const LayerWeights& layer) const {
+    const ExpertConfig& experts = config_.experts;
+    ops::MixtureArgs args;
+    args.norm = NormOf(config_, layer.mlp_norm);
+    args.router = &layer.router;
+    args.experts_per_token = experts.per_token;
+    args.routing.score = experts.score;
+    args.routing.renormalise = experts.renormalise;
+    args.routing.scale = static_cast<float>(experts.scale);
+    args.routing.correction_bias = &layer.correction_bias;
+    args.routing.groups = experts.groups;
+    args.routing.kept_groups = experts.kept_groups;
+    args.gate_up = &layer.experts_gate_up;
+    args.down = &layer.experts_down;
+    args.activation = config_.activation;
+    args.shared_gate_up = &layer.mlp.input.weight;
+    args.shared_down = &layer.mlp.output.weight;
+    args.shared_gate = &layer.shared_gate;
+    args.residual = residual_;
+    return ops::MixtureOfExperts(stream_, residual_, residual_, args);
+  }
+
+  absl::StatusOr<TensorView> MixerInput(const LayerWeights& layer) const {
+    const ops::Weight& weight = layer.mixer_input.weight;
+    const TensorView input = Matrix(activations_.mixer_input, weight.view().dim(0));
+    ops::LinearOptions options;
+    options.norm = NormOf(config_, layer.mixer_norm);
+    options.bias = &layer.mixer_input.bias;
+    REPRISE_RETURN_IF_ERROR(ops::Linear(stream_, input, residual_, weight, options));
+    return input;
+  }
+
+  absl::Status AddToResidual(const TensorView& x, const Affine& projection) const {
+    ops::LinearOptions options;
+    options.bias = &projection.bias;
+    options.residual = residual_;
+    return ops::Linear(stream_, residual_, x, projection.weight, options);
+  }
+
+  // The pass's rows, contiguous at the start of `storage`.
+  TensorView Matrix(const Tensor& storage, int64_t width) const {
+    return {storage.memory(), storage.view().dtype(), {rows_, width}};
+  }
+
+  const ModelConfig& config_;
+  const DecoderWeights& weights_;
+  StreamView stream_;
+  const PassInputs& inputs_;
+  const SequenceMemory& memory_;
+  const Activations& activations_;
+  int64_t rows_;
+  TensorView residual_;
+  // How many of each have run, which is the next one's place in the sequences' memory.
+  int64_t attention_layers_ = 0;
+  int64_t delta_layers_ = 0;
+};
 
 }  // namespace
 
@@ -28,85 +181,47 @@ absl::StatusOr<Activations> Decoder::AllocateActivations(StreamView stream, int6
   const auto allocate = [&](int64_t width) {
     return Tensor::Allocate(stream, plan_.dtype, {rows, width});
   };
+  const ActivationWidths widths = WidestActivations(config_);
   Activations activations;
   REPRISE_ASSIGN_OR_RETURN(activations.residual, allocate(config_.hidden));
-  REPRISE_ASSIGN_OR_RETURN(activations.qkv, allocate(QkvWidth(config_)));
-  REPRISE_ASSIGN_OR_RETURN(activations.attended, allocate(QueryWidth(config_)));
-  REPRISE_ASSIGN_OR_RETURN(activations.mlp, allocate(config_.intermediate));
+  REPRISE_ASSIGN_OR_RETURN(activations.mixer_input, allocate(widths.mixer_input));
+  REPRISE_ASSIGN_OR_RETURN(activations.mixer_output, allocate(widths.mixer_output));
+  REPRISE_ASSIGN_OR_RETURN(activations.mlp, allocate(widths.mlp));
   return activations;
 }
 
-absl::StatusOr<Tensor> Decoder::AllocateKvCache(StreamView stream) const {
-  return Tensor::Allocate(
-      stream, plan_.dtype,
-      {plan_.kv_pages, config_.layers, 2, config_.kv_heads, kPageTokens, config_.head_size});
+absl::StatusOr<SequenceMemory> Decoder::AllocateSequenceMemory(StreamView stream) const {
+  const LayerCounts counts = CountLayers(config_);
+  SequenceMemory memory;
+  REPRISE_ASSIGN_OR_RETURN(memory.kv_cache,
+                           Tensor::Allocate(stream, plan_.dtype,
+                                            {plan_.kv_pages, counts.attention, 2, config_.kv_heads,
+                                             kPageTokens, config_.head_size}));
+  if (counts.delta_net == 0) return memory;
+  const DeltaNetConfig& delta = config_.delta_net;
+  REPRISE_ASSIGN_OR_RETURN(
+      memory.conv_states,
+      Tensor::Allocate(stream, DType::kF32,
+                       {plan_.max_batch, counts.delta_net, delta.conv_width, QkvWidth(delta)}));
+  REPRISE_ASSIGN_OR_RETURN(memory.delta_states,
+                           Tensor::Allocate(stream, DType::kF32,
+                                            {plan_.max_batch, counts.delta_net, delta.value_heads,
+                                             delta.value_size, delta.key_size}));
+  return memory;
 }
 
 absl::StatusOr<TensorView> Decoder::Forward(StreamView stream, const PassInputs& inputs,
+                                            const SequenceMemory& memory,
                                             const Activations& activations) const {
-  const TensorView residual = activations.residual.view().Slice(0, 0, inputs.tokens.dim(0));
-  REPRISE_RETURN_IF_ERROR(ops::Embed(stream, residual, inputs.tokens, weights_.embedding,
-                                     {&weights_.positions, inputs.positions}));
-  for (int64_t index = 0; index < config_.layers; ++index) {
-    REPRISE_RETURN_IF_ERROR(Attention(stream, index, inputs, activations, residual));
-    REPRISE_RETURN_IF_ERROR(Mlp(stream, weights_.layers[index], activations, residual));
-  }
-  return residual;
-}
-
-absl::Status Decoder::Attention(StreamView stream, int64_t index, const PassInputs& inputs,
-                                const Activations& activations, const TensorView& residual) const {
-  const LayerWeights& layer = weights_.layers[index];
-  const int64_t rows = residual.dim(0);
-  const TensorView qkv = activations.qkv.view().Slice(0, 0, rows);
-  const TensorView attended = activations.attended.view().Slice(0, 0, rows);
-
-  ops::LinearOptions input;
-  input.norm = NormOf(layer.attention_norm);
-  input.bias = &layer.qkv.bias;
-  REPRISE_RETURN_IF_ERROR(ops::Linear(stream, qkv, residual, layer.qkv.weight, input));
-
-  const TensorView cache = inputs.kv_cache.Select(1, index);
-  ops::AttentionArgs attention;
-  attention.qkv = qkv;
-  attention.positions = inputs.positions;
-  attention.page_table = inputs.page_table;
-  attention.keys = cache.Select(1, 0);
-  attention.values = cache.Select(1, 1);
-  attention.query_norm = &layer.query_norm;
-  attention.key_norm = &layer.key_norm;
-  attention.norm_epsilon = static_cast<float>(config_.norm_epsilon);
-  attention.rope = &weights_.rope;
-  attention.scale = ScoreScale(config_, index);
-  // With one row a sequence, all that came before it was stored ahead of this pass's Embed.
-  attention.history_is_settled = rows == inputs.page_table.dim(0);
-  REPRISE_RETURN_IF_ERROR(ops::PagedAttention(stream, attended, attention));
-
-  return ProjectOnto(stream, residual, attended, layer.attention_output);
-}
-
-absl::Status Decoder::Mlp(StreamView stream, const LayerWeights& layer,
-                          const Activations& activations, const TensorView& residual) const {
-  const TensorView inner = activations.mlp.view().Slice(0, 0, residual.dim(0));
-  ops::LinearOptions input;
-  input.norm = NormOf(layer.mlp_norm);
-  input.bias = &layer.mlp_input.bias;
-  input.activation = config_.activation;
-  input.gated = config_.gated_mlp;
-  REPRISE_RETURN_IF_ERROR(ops::Linear(stream, inner, residual, layer.mlp_input.weight, input));
-  return ProjectOnto(stream, residual, inner, layer.mlp_output);
+  return LayerPass(config_, weights_, stream, inputs, memory, activations).Run();
 }
 
 absl::Status Decoder::Head(StreamView stream, const TensorView& logits,
                            const TensorView& hidden) const {
   ops::LinearOptions options;
-  options.norm = NormOf(weights_.final_norm);
+  options.norm = NormOf(config_, weights_.final_norm);
   return ops::Linear(stream, logits, hidden, config_.tied_head ? weights_.embedding : weights_.head,
                      options);
-}
-
-ops::NormArgs Decoder::NormOf(const Affine& norm) const {
-  return {config_.norm, &norm.weight, &norm.bias, static_cast<float>(config_.norm_epsilon)};
 }
 
 }  // namespace reprise::decode

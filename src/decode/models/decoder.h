@@ -7,26 +7,41 @@
 
 #include "decode/models/weights.h"
 #include "reprise/decode/model.h"
-#include "reprise/ops/norm.h"
 #include "reprise/stream.h"
 #include "reprise/tensor.h"
 
 namespace reprise::decode {
 
-// Each is [rows, width], for the most rows that a pass will have.
+// Each is [rows, width], for the most rows and the widest layer that a pass will have.
 struct Activations {
+  int64_t rows() const { return residual.view().dim(0); }
+
   Tensor residual;
-  Tensor qkv;
-  Tensor attended;
+  Tensor mixer_input;
+  Tensor mixer_output;
   Tensor mlp;
 };
 
-// One pass over some rows, as ops::AttentionArgs describes them.
+// All that sequences remember. A page or a slot is one range of each tensor. Nothing is ever
+// cleared, so a CPU commits only what is used.
+struct SequenceMemory {
+  // [pages, attention layers, keys or values, kv_heads, kPageTokens, head_size]
+  Tensor kv_cache;
+  // f32 [slots, DeltaNet layers, ...], with a slot for each of max_batch sequences.
+  Tensor conv_states;
+  Tensor delta_states;
+};
+
+// One pass over some rows, as ops::AttentionArgs and ops::RecurrentBatch describe them.
 struct PassInputs {
-  TensorView tokens;      // i32 [rows]
-  TensorView positions;   // i32 [rows]
-  TensorView page_table;  // i32 [sequences, pages]
-  TensorView kv_cache;    // From AllocateKvCache.
+  TensorView tokens;       // i32 [rows]
+  TensorView positions;    // i32 [rows]
+  TensorView page_table;   // i32 [sequences, pages]
+  TensorView state_slots;  // i32 [sequences]
+  TensorView row_starts;   // Optional i32 [sequences + 1]
+  // The rows are from prompts for which PassesShortRope holds. As in transformers, those take
+  // longrope's long factors at every position, and all other rows only past the original context.
+  bool long_prompt = false;
 };
 
 // Its methods only enqueue, so they can be captured. Threads: any.
@@ -40,25 +55,17 @@ class Decoder {
   const MemoryPlan& plan() const { return plan_; }
 
   absl::StatusOr<Activations> AllocateActivations(StreamView stream, int64_t rows) const;
-
-  // [pages, layers, keys or values, kv_heads, kPageTokens, head_size]. A page is one range of
-  // memory and is never cleared, so a CPU commits only the pages that are used.
-  absl::StatusOr<Tensor> AllocateKvCache(StreamView stream) const;
+  absl::StatusOr<SequenceMemory> AllocateSequenceMemory(StreamView stream) const;
 
   // Runs every layer, and returns the rows of activations.residual that hold the result.
   absl::StatusOr<TensorView> Forward(StreamView stream, const PassInputs& inputs,
+                                     const SequenceMemory& memory,
                                      const Activations& activations) const;
 
   // Writes f32 logits for rows of Forward's result.
   absl::Status Head(StreamView stream, const TensorView& logits, const TensorView& hidden) const;
 
  private:
-  absl::Status Attention(StreamView stream, int64_t index, const PassInputs& inputs,
-                         const Activations& activations, const TensorView& residual) const;
-  absl::Status Mlp(StreamView stream, const LayerWeights& layer, const Activations& activations,
-                   const TensorView& residual) const;
-  ops::NormArgs NormOf(const Affine& norm) const;
-
   Device device_;
   ModelConfig config_;
   MemoryPlan plan_;

@@ -81,12 +81,15 @@ absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::string& fol
   REPRISE_RETURN_IF_ERROR(
       Annotate(settings.status(), generation.ok() ? generation_path : config_path));
 
-  ConfigReader model(config);
-  AddEndTokens(model, defaults.end_tokens);
-  REPRISE_RETURN_IF_ERROR(Annotate(model.status(), config_path));
-  if (!generation.ok() && !config.contains(kEndTokenKey)) {
+  const Json& text = TextConfigOf(config);
+  for (const Json* level : {&config, &text}) {
+    ConfigReader model(*level);
+    AddEndTokens(model, defaults.end_tokens);
+    REPRISE_RETURN_IF_ERROR(Annotate(model.status(), config_path));
+  }
+  if (!generation.ok() && !config.contains(kEndTokenKey) && !text.contains(kEndTokenKey)) {
     REPRISE_ASSIGN_OR_RETURN(const Family* family, FamilyOf(config));
-    if (family->default_end_token) defaults.end_tokens = {*family->default_end_token};
+    defaults.end_tokens = family->default_end_tokens;
   }
   return defaults;
 }

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <numeric>
 #include <string>
 
 #include "absl/strings/str_format.h"
+#include "decode/models/sizes.h"
 
 namespace reprise::decode {
 namespace {
@@ -24,22 +27,45 @@ size_t WorkspaceBytes(Device device) {
   return device.Supports(Feature::kHostAddressable) ? 0 : size_t{4} << 20;
 }
 
-std::array<int64_t, 4> ActivationWidths(const ModelConfig& config) {
-  return {config.hidden, QkvWidth(config), QueryWidth(config), config.intermediate};
+// One row's share of each buffer of a pass: the activations, and then operators' scratch.
+std::array<size_t, 6> PassBytesPerRow(const ModelConfig& config, DType dtype) {
+  const ActivationWidths widths = WidestActivations(config);
+  const LayerCounts counts = CountLayers(config);
+  const size_t element = SizeOf(dtype);
+  // An unfused Linear takes its normalised input and f32 sums from the pool.
+  size_t scratch =
+      sizeof(float) * std::max({config.hidden, config.qkv_bias ? widths.mixer_input : 0,
+                                (config.gated_mlp ? 2 : 1) * widths.mlp});
+  if (counts.experts > 0) {
+    // Each choice has a copy of its input, its inner values and its output.
+    const ExpertConfig& experts = config.experts;
+    const size_t choice = (2 * config.hidden + experts.intermediate) * element;
+    const size_t sums = (experts.count + 3 * experts.shared_intermediate + 2 * config.hidden);
+    scratch = std::max(scratch, experts.per_token * choice + sums * sizeof(float));
+  }
+  if (counts.delta_net > 0) {
+    // The convolution's output, and the terms of each chunk.
+    const DeltaNetConfig& delta = config.delta_net;
+    scratch = std::max(scratch, (QkvWidth(delta) + 3 * ValueWidth(delta)) * sizeof(float));
+  }
+  return {config.hidden * element, widths.mixer_input * element, widths.mixer_output * element,
+          widths.mlp * element,    config.hidden * element,      scratch};
 }
 
-// An unfused Linear takes its normalised input and f32 sums from the pool.
-std::array<size_t, 2> ScratchBytesPerRow(const ModelConfig& config, DType dtype) {
-  const int64_t sums = std::max({config.hidden, config.qkv_bias ? QkvWidth(config) : 0,
-                                 (config.gated_mlp ? 2 : 1) * config.intermediate});
-  return {config.hidden * SizeOf(dtype), sums * sizeof(float)};
-}
-
-size_t WorkingBytesPerRow(const ModelConfig& config, DType dtype) {
+size_t PassPackedBytes(const ModelConfig& config, DType dtype, int64_t rows) {
   size_t bytes = 0;
-  for (const size_t scratch : ScratchBytesPerRow(config, dtype)) bytes += scratch;
-  for (const int64_t width : ActivationWidths(config)) bytes += width * SizeOf(dtype);
+  for (const size_t row_bytes : PassBytesPerRow(config, dtype)) {
+    bytes += PackedBytes(rows * row_bytes);
+  }
   return bytes;
+}
+
+// The convolution's and the delta rule's, for one sequence.
+std::array<size_t, 2> StateBytes(const ModelConfig& config) {
+  const DeltaNetConfig& delta = config.delta_net;
+  const size_t layers = CountLayers(config).delta_net;
+  return {layers * delta.conv_width * QkvWidth(delta) * sizeof(float),
+          layers * ValueWidth(delta) * delta.key_size * sizeof(float)};
 }
 
 // The rows that fit `budget`, in whole multiples of `step`.
@@ -49,6 +75,78 @@ int64_t RowsWithin(size_t budget, size_t row_bytes, int64_t step, int64_t most) 
 
 std::string DescribeBytes(size_t bytes) {
   return absl::StrFormat("%d bytes (%.2f GiB)", bytes, static_cast<double>(bytes) / (1 << 30));
+}
+
+void PlanWeights(const ModelConfig& config, const std::vector<WeightSpec>& specs,
+                 MemoryPlan& plan) {
+  for (const WeightSpec& spec : specs) {
+    const size_t bytes = spec.bytes(plan.dtype);
+    plan.weight_bytes += bytes;
+    if (spec.use == WeightUse::kWhole) plan.weight_bytes_per_step += bytes;
+    if (spec.use == WeightUse::kChosenExperts) {
+      plan.expert_bytes += bytes;
+      plan.weight_bytes_per_step += bytes / config.experts.count * config.experts.per_token;
+    }
+  }
+  if (!config.rope) return;
+  const size_t tables = PassesShortRope(config, plan.max_context) ? 2 : 1;
+  plan.rope_bytes = tables * plan.max_context * RotarySize(config) * sizeof(float);
+}
+
+absl::Status PlanSequences(const ModelConfig& config, size_t kv_memory, MemoryPlan& plan) {
+  for (const size_t bytes : StateBytes(config)) plan.state_bytes += plan.max_batch * bytes;
+  plan.kv_bytes_per_token =
+      2 * CountLayers(config).attention * KeyWidth(config) * SizeOf(plan.dtype);
+  const size_t page_bytes = plan.kv_bytes_per_token * kPageTokens;
+  const size_t kv_limit = kv_memory == 0 ? kMaxKvBytes : std::min(kv_memory, kMaxKvBytes);
+  plan.kv_pages = plan.max_batch * PagesFor(plan.max_context);
+  if (page_bytes != 0) {
+    plan.kv_pages = std::min(plan.kv_pages, static_cast<int64_t>(kv_limit / page_bytes));
+  }
+  plan.kv_bytes = plan.kv_pages * page_bytes;
+  if (plan.kv_pages > 0) return absl::OkStatus();
+  return Error(Code::kInvalidArgument, "kv_memory is ", kv_memory, " bytes, but a page of ",
+               kPageTokens, " tokens takes ", page_bytes, "; raise it");
+}
+
+// Comes last, since it depends on the memory that the rest leaves.
+void PlanPasses(Device device, const ModelConfig& config, int64_t chunk, size_t available,
+                MemoryPlan& plan) {
+  const auto buffers = PassBytesPerRow(config, plan.dtype);
+  const size_t row_bytes = std::accumulate(buffers.begin(), buffers.end(), size_t{0});
+  const size_t workspace = WorkspaceBytes(device);
+  if (chunk == 0) {
+    // The rest of the 5% that may be spent beyond weights and cache goes to the pool's rounding.
+    size_t budget = std::max(plan.weight_bytes / 42, workspace);
+    // A GPU needs long chunks to be busy. Only prompts that are as long take the memory.
+    if (!device.Supports(Feature::kHostAddressable) && available > plan.total_bytes()) {
+      budget = std::max(budget, (available - plan.total_bytes()) / 8);
+    }
+    chunk = RowsWithin(budget - workspace, row_bytes, 64, 2048);
+  }
+  plan.prefill_chunk = std::min(chunk, plan.max_context);
+  const size_t logits_bytes = config.vocabulary * sizeof(float);
+  plan.scoring_chunk = RowsWithin(plan.weight_bytes / 100, logits_bytes, 8, 256);
+  const size_t position_bytes = 3 * sizeof(int32_t);  // A prompt's token, its position and score.
+  plan.working_bytes = (plan.prefill_chunk + plan.max_batch) * row_bytes +
+                       (plan.max_batch + plan.scoring_chunk) * logits_bytes +
+                       plan.max_context * position_bytes + workspace;
+}
+
+absl::Status CheckPlanFits(Device device, const MemoryPlan& plan, size_t available) {
+  if (plan.total_bytes() <= available) return absl::OkStatus();
+  const char* advice = "use a smaller model, or a device with more memory free";
+  if (plan.weight_bytes < available) {
+    advice = "lower max_context, kv_memory or the batch size";
+  } else if (plan.dtype == DType::kF32) {
+    advice = "use dtype bf16, a smaller model, or a device with more memory free";
+  }
+  const std::string states =
+      plan.state_bytes == 0 ? "" : absl::StrCat(", recurrent states ", plan.state_bytes);
+  return Error(Code::kOutOfMemory, "the model needs ", DescribeBytes(plan.total_bytes()), " but ",
+               device.name(), " has ", DescribeBytes(available), " available: weights take ",
+               plan.weight_bytes, ", the KV cache ", plan.kv_bytes, states, " and working memory ",
+               plan.rope_bytes + plan.working_bytes, "; ", advice);
 }
 
 }  // namespace
@@ -70,66 +168,42 @@ absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
   plan.max_batch = options.max_batch;
   plan.max_context = options.max_context != 0 ? options.max_context
                                               : std::min(config.context, kDefaultContextLimit);
-  for (const WeightSpec& spec : specs) {
-    plan.weight_bytes += spec.bytes(plan.dtype);
-    if (!spec.is_lookup_table) plan.weight_bytes_per_step += spec.bytes(plan.dtype);
-  }
-
-  plan.kv_bytes_per_token = 2 * config.layers * KeyWidth(config) * SizeOf(plan.dtype);
-  const size_t page_bytes = plan.kv_bytes_per_token * kPageTokens;
-  const size_t kv_limit =
-      options.kv_memory == 0 ? kMaxKvBytes : std::min(options.kv_memory, kMaxKvBytes);
-  plan.kv_pages = std::min(plan.max_batch * PagesFor(plan.max_context),
-                           static_cast<int64_t>(kv_limit / page_bytes));
-  if (plan.kv_pages == 0) {
-    return Error(Code::kInvalidArgument, "kv_memory is ", options.kv_memory,
-                 " bytes, but a page of ", kPageTokens, " tokens takes ", page_bytes, "; raise it");
-  }
-  plan.kv_bytes = plan.kv_pages * page_bytes;
-
-  const size_t row_bytes = WorkingBytesPerRow(config, plan.dtype);
-  const size_t logits_bytes = config.vocabulary * sizeof(float);
-  // The rest of the 5% that may be spent beyond weights and cache goes to the pool's rounding.
-  const size_t budget = std::max(plan.weight_bytes / 42, WorkspaceBytes(device));
-  const int64_t chunk = options.prefill_chunk != 0
-                            ? options.prefill_chunk
-                            : RowsWithin(budget - WorkspaceBytes(device), row_bytes, 64, 2048);
-  plan.prefill_chunk = std::min(chunk, plan.max_context);
-  plan.scoring_chunk = RowsWithin(plan.weight_bytes / 100, logits_bytes, 8, 256);
-  if (config.rope) plan.rope_bytes = plan.max_context * config.head_size * sizeof(float);
-  const size_t position_bytes = 3 * sizeof(int32_t);  // A prompt's token, its position and score.
-  plan.working_bytes = MostRows(plan) * row_bytes +
-                       (plan.max_batch + plan.scoring_chunk) * logits_bytes +
-                       plan.max_context * position_bytes + WorkspaceBytes(device);
+  PlanWeights(config, specs, plan);
+  REPRISE_RETURN_IF_ERROR(PlanSequences(config, options.kv_memory, plan));
+  REPRISE_ASSIGN_OR_RETURN(const size_t available, device.FreeMemory());
+  PlanPasses(device, config, options.prefill_chunk, available, plan);
+  REPRISE_RETURN_IF_ERROR(CheckPlanFits(device, plan, available));
   return plan;
 }
 
-size_t GeneratorPackedBytes(Device device, const ModelConfig& config, const MemoryPlan& plan) {
+size_t GeneratorPackedBytes(const ModelConfig& config, const MemoryPlan& plan) {
   size_t bytes = PackedBytes(plan.kv_bytes) +
                  PackedBytes(plan.max_batch * config.vocabulary * sizeof(float)) +
-                 WorkspaceBytes(device);
-  for (const size_t scratch : ScratchBytesPerRow(config, plan.dtype)) {
-    bytes += PackedBytes(MostRows(plan) * scratch);
-  }
-  for (const int64_t width : ActivationWidths(config)) {
-    bytes += PackedBytes(MostRows(plan) * width * SizeOf(plan.dtype));
-  }
+                 PassPackedBytes(config, plan.dtype, plan.max_batch);
+  for (const size_t state : StateBytes(config)) bytes += PackedBytes(plan.max_batch * state);
   return bytes;
 }
 
-absl::Status CheckPlanFits(Device device, const MemoryPlan& plan) {
-  REPRISE_ASSIGN_OR_RETURN(const size_t available, device.FreeMemory());
-  if (plan.total_bytes() <= available) return absl::OkStatus();
-  const char* advice = "use a smaller model, or a device with more memory free";
-  if (plan.weight_bytes < available) {
-    advice = "lower max_context, kv_memory or the batch size";
-  } else if (plan.dtype == DType::kF32) {
-    advice = "use dtype bf16, a smaller model, or a device with more memory free";
+size_t PrefillPackedBytes(Device device, const ModelConfig& config, DType dtype, int64_t rows) {
+  return PassPackedBytes(config, dtype, rows) + WorkspaceBytes(device);
+}
+
+double StepBytes(const ModelConfig& config, const MemoryPlan& plan, int64_t batch,
+                 int64_t context) {
+  const LayerCounts counts = CountLayers(config);
+  const int64_t positions = (counts.attention - counts.windowed) * context +
+                            counts.windowed * std::min(context, config.window);
+  const size_t sequence_bytes =
+      positions * 2 * KeyWidth(config) * SizeOf(plan.dtype) + plan.state_bytes / plan.max_batch;
+  double bytes = static_cast<double>(plan.weight_bytes_per_step) +
+                 static_cast<double>(batch) * static_cast<double>(sequence_bytes);
+  if (counts.experts > 0) {
+    const double chosen_by_one =
+        static_cast<double>(config.experts.per_token) / static_cast<double>(config.experts.count);
+    const double chosen_by_any = 1 - std::pow(1 - chosen_by_one, batch);
+    bytes += static_cast<double>(plan.expert_bytes) * (chosen_by_any - chosen_by_one);
   }
-  return Error(Code::kOutOfMemory, "the model needs ", DescribeBytes(plan.total_bytes()), " but ",
-               device.name(), " has ", DescribeBytes(available), " available: weights take ",
-               plan.weight_bytes, ", the KV cache ", plan.kv_bytes, " and working memory ",
-               plan.rope_bytes + plan.working_bytes, "; ", advice);
+  return bytes;
 }
 
 }  // namespace reprise::decode

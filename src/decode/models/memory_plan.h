@@ -2,7 +2,6 @@
 #ifndef REPRISE_DECODE_MODELS_MEMORY_PLAN_H_
 #define REPRISE_DECODE_MODELS_MEMORY_PLAN_H_
 
-#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -13,27 +12,24 @@ namespace reprise::decode {
 
 inline int64_t PagesFor(int64_t tokens) { return (tokens + kPageTokens - 1) / kPageTokens; }
 
-// The most rows in one pass, prefill or decode.
-inline int64_t MostRows(const MemoryPlan& plan) {
-  return std::max(plan.prefill_chunk, plan.max_batch);
-}
-
 // What a buffer of this size takes from a range of Pool::Reserve. Small ones go elsewhere.
 inline size_t PackedBytes(size_t bytes) {
   return bytes < size_t{1} << 20 ? 0 : (bytes + 255) / 256 * 256;
 }
 
-// Checks `options`, whose dtype must be set, and fills in their defaults.
+// Checks `options`, whose dtype must be set, and fills in their defaults. kOutOfMemory, with the
+// bytes needed and available, unless the plan fits what the device has free.
 absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
                                       const std::vector<WeightSpec>& specs,
                                       const ModelOptions& options);
 
-// The range that holds a generator's large buffers and its operators' scratch. Without one, the
-// pool would round each of them up on its own.
-size_t GeneratorPackedBytes(Device device, const ModelConfig& config, const MemoryPlan& plan);
+// The ranges that hold a generator's large buffers and its operators' scratch: what it always has,
+// and what a prefill of `rows` adds. Without them, the pool would round each up on its own.
+size_t GeneratorPackedBytes(const ModelConfig& config, const MemoryPlan& plan);
+size_t PrefillPackedBytes(Device device, const ModelConfig& config, DType dtype, int64_t rows);
 
-// kOutOfMemory, with the bytes needed and available, unless `plan` fits what the device has free.
-absl::Status CheckPlanFits(Device device, const MemoryPlan& plan);
+// See Model::BytesPerStep.
+double StepBytes(const ModelConfig& config, const MemoryPlan& plan, int64_t batch, int64_t context);
 
 }  // namespace reprise::decode
 

@@ -1,13 +1,14 @@
 #include "reprise/decode/model.h"
 
-#include <algorithm>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "decode/models/decoder.h"
+#include "decode/models/family.h"
 #include "decode/models/memory_plan.h"
+#include "decode/models/rope.h"
+#include "decode/models/sizes.h"
 #include "decode/models/weight_reader.h"
-#include "reprise/backend/kernels.h"
 #include "reprise/graph.h"
 #include "reprise/ops/fill_normal.h"
 #include "reprise/pool.h"
@@ -18,52 +19,26 @@ namespace {
 using FillWeight =
     absl::FunctionRef<absl::Status(StreamView, const WeightSpec&, const TensorView&)>;
 
-absl::Status CheckSizes(const ModelConfig& config) {
-  const auto [least, most] =
-      std::minmax({config.vocabulary, config.hidden, config.intermediate, config.layers,
-                   config.heads, config.kv_heads, config.head_size});
-  if (least < 1 || most > ConfigReader::kMaxSize || config.context < 1) {
-    return Error(Code::kInvalidArgument, "a model's sizes must be from 1 to ",
-                 ConfigReader::kMaxSize);
-  }
-  if (config.heads % config.kv_heads != 0) {
-    return Error(Code::kInvalidArgument, "num_attention_heads (", config.heads,
-                 ") must be a multiple of num_key_value_heads (", config.kv_heads, ")");
-  }
-  if (config.head_size % 2 != 0 || config.head_size > backend::kMaxHeadSize) {
-    return Error(Code::kUnsupported, "the head size is ", config.head_size,
-                 "; use a model whose head size is even and at most ", backend::kMaxHeadSize);
-  }
-  if (!(config.norm_epsilon >= 0)) {
-    return Error(Code::kInvalidArgument, "the norms' epsilon must not be negative");
-  }
-  return absl::OkStatus();
-}
-
 // `specs` point into `weights`, which this fills and takes.
 absl::StatusOr<std::shared_ptr<const Decoder>> BuildDecoder(
     Device device, const ModelConfig& config, const ModelOptions& options,
     const std::vector<WeightSpec>& specs, DecoderWeights& weights, FillWeight fill) {
-  REPRISE_ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(device, config, specs, options));
   REPRISE_ASSIGN_OR_RETURN(const Stream stream, Stream::Create(device));
   // A first capture may try graphs out on the device, which needs memory that the model will fill.
   Graph::Capture(stream, [] { return absl::OkStatus(); }).IgnoreError();
   REPRISE_RETURN_IF_ERROR(device.pool().Trim());
-  REPRISE_RETURN_IF_ERROR(CheckPlanFits(device, plan));
+  REPRISE_ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(device, config, specs, options));
 
   size_t packed_bytes = PackedBytes(plan.rope_bytes);
   for (const WeightSpec& spec : specs) packed_bytes += PackedBytes(spec.bytes(plan.dtype));
   REPRISE_RETURN_IF_ERROR(device.pool().Reserve(packed_bytes));
 
-  if (config.rope) {
-    REPRISE_ASSIGN_OR_RETURN(
-        weights.rope, ops::MakeRopeTable(stream, *config.rope, plan.max_context, config.head_size));
-  }
+  REPRISE_RETURN_IF_ERROR(MakeRopeTables(stream, config, plan.max_context, weights));
   for (const WeightSpec& spec : specs) {
-    REPRISE_ASSIGN_OR_RETURN(*spec.target, ops::Weight::Create(stream, plan.dtype, spec.shape(),
-                                                               [&](const TensorView& weight) {
-                                                                 return fill(stream, spec, weight);
-                                                               }));
+    REPRISE_ASSIGN_OR_RETURN(
+        *spec.target,
+        ops::Weight::Create(stream, spec.dtype(plan.dtype), spec.shape,
+                            [&](const TensorView& weight) { return fill(stream, spec, weight); }));
   }
   return std::make_shared<const Decoder>(device, config, plan, std::move(weights));
 }
@@ -112,7 +87,7 @@ absl::StatusOr<Model> Model::Random(Device device, const ModelConfig& config,
   settled.dtype = options.dtype.value_or(config.dtype.value_or(DType::kBf16));
   uint64_t seed = 0;
   const auto fill = [&](StreamView stream, const WeightSpec& spec, const TensorView& weight) {
-    return ops::FillNormal(stream, weight, ++seed, spec.is_norm_scale ? 1 : 0, 0.02F);
+    return ops::FillNormal(stream, weight, ++seed, spec.mean, spec.deviation);
   };
   REPRISE_ASSIGN_OR_RETURN(auto decoder,
                            BuildDecoder(device, config, settled, specs, weights, fill));
@@ -122,5 +97,9 @@ absl::StatusOr<Model> Model::Random(Device device, const ModelConfig& config,
 Device Model::device() const { return decoder_->device(); }
 const ModelConfig& Model::config() const { return decoder_->config(); }
 const MemoryPlan& Model::plan() const { return decoder_->plan(); }
+
+double Model::BytesPerStep(int64_t batch, int64_t context) const {
+  return StepBytes(config(), plan(), batch, context);
+}
 
 }  // namespace reprise::decode

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -25,24 +26,40 @@ void RefuseOtherArithmetic(ConfigReader& reader) {
     reader.Refuse("per_layer_config", "use a model whose layers are all alike");
   }
   if (!reader.Get("is_causal", true)) reader.Refuse("is_causal", "use a causal language model");
-  for (const std::string& type : reader.Get<std::vector<std::string>>("layer_types", {})) {
-    if (type != "full_attention" && type != "attention") {
-      reader.Fail(
-          Error(Code::kUnsupported, "\"layer_types\" has ", DescribeJson(type),
-                ", which is not supported; use a model with full attention in every layer"));
-    }
+}
+
+// A family has taken from layer_types what it has layers for. Anything else is refused.
+void CheckLayerTypes(ConfigReader& reader, const ModelConfig& config) {
+  if (!reader.Has("layer_types")) return;
+  const auto types = reader.Get<std::vector<std::string>>("layer_types", {});
+  const auto count = static_cast<int64_t>(types.size());
+  for (int64_t layer = 0; layer < std::min(count, config.layers); ++layer) {
+    const std::string type = types[layer] == "attention" ? "full_attention" : types[layer];
+    if (type == LayerTypeName(config.KindOf(layer).mixer)) continue;
+    reader.Fail(Error(Code::kUnsupported, "\"layer_types\" has ", DescribeJson(type),
+                      ", which is not supported in a ", config.family,
+                      " model with these settings; check that config.json is as published"));
   }
+  reader.Expect(count == config.layers, "layer_types", "a list with an entry for each layer");
 }
 
 absl::StatusOr<ModelConfig> ParseModelConfig(const Json& json) {
   REPRISE_ASSIGN_OR_RETURN(const Family* family, FamilyOf(json));
-  ConfigReader reader(json);
-  RefuseOtherArithmetic(reader);
   ModelConfig config;
   config.family = family->model_type;
-  config.dtype = ReadDeclaredDType(reader);
-  family->read_config(reader, config);
-  REPRISE_RETURN_IF_ERROR(reader.status());
+  // These are one object, unless the checkpoint holds more than a language model.
+  ConfigReader whole(json);
+  ConfigReader text(TextConfigOf(json));
+  for (ConfigReader* reader : {&whole, &text}) {
+    RefuseOtherArithmetic(*reader);
+    if (const std::optional<DType> dtype = ReadDeclaredDType(*reader)) config.dtype = dtype;
+  }
+  family->read_config(text, config);
+  CheckLayerTypes(text, config);
+  // transformers reads one level or the other, by the model's class.
+  if (whole.Get("tie_word_embeddings", false)) config.tied_head = true;
+  REPRISE_RETURN_IF_ERROR(whole.status());
+  REPRISE_RETURN_IF_ERROR(text.status());
   return config;
 }
 

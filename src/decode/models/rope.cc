@@ -1,47 +1,83 @@
 #include "decode/models/rope.h"
 
+#include <algorithm>
 #include <string>
+#include <vector>
+
+#include "decode/models/sizes.h"
+#include "reprise/copy.h"
 
 namespace reprise::decode {
 namespace {
+
+void ReadAttentionFactor(ConfigReader& parameters, RopeConfig& rope) {
+  if (parameters.Has("attention_factor")) {
+    rope.attention_factor = parameters.Positive("attention_factor");
+  }
+}
+
+std::vector<double> ReadPairFactors(ConfigReader& parameters, const char* key, int64_t pairs) {
+  auto factors = parameters.Get<std::vector<double>>(key, {});
+  parameters.Expect(static_cast<int64_t>(factors.size()) == pairs &&
+                        std::all_of(factors.begin(), factors.end(), [](double f) { return f > 0; }),
+                    key, absl::StrCat("a list of ", pairs, " numbers above 0"));
+  return factors;
+}
+
+void ReadLongRope(ConfigReader& parameters, ModelConfig& model, RopeConfig& rope) {
+  rope.factor =
+      parameters.Positive("factor", static_cast<double>(model.context) / rope.original_context);
+  ReadAttentionFactor(parameters, rope);
+  model.short_rope_factors = ReadPairFactors(parameters, "short_factor", RotarySize(model) / 2);
+  rope.pair_factors = ReadPairFactors(parameters, "long_factor", RotarySize(model) / 2);
+}
 
 void ReadYarn(ConfigReader& parameters, int64_t context, RopeConfig& rope) {
   rope.factor = parameters.IsNull("factor") ? static_cast<double>(context) / rope.original_context
                                             : parameters.Positive("factor");
   rope.mscale = parameters.Get("mscale", 0.0);
   rope.mscale_all_dim = parameters.Get("mscale_all_dim", 0.0);
-  if (parameters.Has("attention_factor")) {
-    rope.attention_factor = parameters.Positive("attention_factor");
-  }
+  ReadAttentionFactor(parameters, rope);
   // In transformers a beta of 0 means the default, and a null `truncate` means false.
   if (parameters.Get("beta_fast", 0.0) != 0) rope.beta_fast = parameters.Positive("beta_fast");
   if (parameters.Get("beta_slow", 0.0) != 0) rope.beta_slow = parameters.Positive("beta_slow");
   rope.truncate = parameters.Get("truncate", !parameters.IsNull("truncate"));
 }
 
-void RefusePartialRotation(ConfigReader& reader) {
-  if (reader.Get("partial_rotary_factor", 1.0) != 1) {
-    reader.Refuse("partial_rotary_factor", "use a model that rotates whole heads");
+// The nested key wins over the one at the top level.
+void ReadRotarySize(ConfigReader& config, ConfigReader& parameters, const RopeDefaults& defaults,
+                    ModelConfig& model) {
+  constexpr char kKey[] = "partial_rotary_factor";
+  double share = defaults.rotated_share.value_or(1);
+  for (ConfigReader* reader : {&config, &parameters}) {
+    share = reader->Positive(kKey, share);
+    if (!defaults.rotated_share && share != 1) {
+      reader->Refuse(kKey, "use a model that rotates whole heads");
+    }
+    reader->Expect(share <= 1, kKey, "at most 1");
+  }
+  if (share < 1) {
+    model.rotary_size = static_cast<int64_t>(static_cast<double>(model.head_size) * share);
   }
 }
 
 }  // namespace
 
-RopeConfig ReadRopeConfig(ConfigReader& config, int64_t context) {
+void ReadRope(ConfigReader& config, const RopeDefaults& defaults, ModelConfig& model) {
+  const int64_t context = model.context;
   const Json none = Json::object();
   const char* key = config.Get("rope_scaling", &none)->empty() ? "rope_parameters" : "rope_scaling";
   ConfigReader parameters(*config.Get(key, &none));
   for (const auto& item : parameters.object().items()) {
     if (item.value().is_object()) parameters.Refuse(item.key(), "all layers must share one RoPE");
   }
-  RefusePartialRotation(config);
-  RefusePartialRotation(parameters);
+  ReadRotarySize(config, parameters, defaults, model);
   if (config.Get("rope_interleaved", false)) {
     config.Refuse("rope_interleaved", "convert the weights to transformers' RoPE layout");
   }
 
   RopeConfig rope;
-  rope.theta = parameters.Positive("rope_theta", config.Positive("rope_theta", rope.theta));
+  rope.theta = parameters.Positive("rope_theta", config.Positive("rope_theta", defaults.theta));
   // The key at the top level wins over the nested one.
   constexpr char kOriginal[] = "original_max_position_embeddings";
   rope.original_context =
@@ -62,11 +98,38 @@ RopeConfig ReadRopeConfig(ConfigReader& config, int64_t context) {
   } else if (type == "yarn") {
     rope.kind = RopeKind::kYarn;
     ReadYarn(parameters, context, rope);
+  } else if (type == "longrope") {
+    rope.kind = RopeKind::kLongRope;
+    ReadLongRope(parameters, model, rope);
   } else if (type != "default") {
-    parameters.Refuse(type_key, "use a model with default, linear, llama3 or yarn RoPE");
+    parameters.Refuse(type_key, "use a model with default, linear, llama3, yarn or longrope RoPE");
   }
   config.Fail(Annotate(parameters.status(), key));
-  return rope;
+  model.rope = rope;
+}
+
+absl::Status MakeRopeTables(StreamView stream, const ModelConfig& config, int64_t positions,
+                            DecoderWeights& weights) {
+  if (!config.rope) return absl::OkStatus();
+  const int64_t size = RotarySize(config);
+  RopeConfig early = *config.rope;
+  if (!config.short_rope_factors.empty()) early.pair_factors = config.short_rope_factors;
+  if (!PassesShortRope(config, positions)) {
+    REPRISE_ASSIGN_OR_RETURN(weights.rope, ops::MakeRopeTable(stream, early, positions, size));
+    return absl::OkStatus();
+  }
+  REPRISE_ASSIGN_OR_RETURN(weights.long_prompt_rope,
+                           ops::MakeRopeTable(stream, *config.rope, positions, size));
+  const auto splice = [&](const TensorView& table) -> absl::Status {
+    const auto rows = static_cast<int64_t>(early.original_context);
+    REPRISE_ASSIGN_OR_RETURN(const ops::Weight start,
+                             ops::MakeRopeTable(stream, early, rows, size));
+    REPRISE_RETURN_IF_ERROR(Copy(stream, table.memory(), weights.long_prompt_rope.view().memory()));
+    return Copy(stream, table.Slice(0, 0, rows).memory(), start.view().memory());
+  };
+  REPRISE_ASSIGN_OR_RETURN(weights.rope,
+                           ops::Weight::Create(stream, DType::kF32, {positions, size}, splice));
+  return absl::OkStatus();
 }
 
 }  // namespace reprise::decode

@@ -8,6 +8,7 @@
 #include "absl/base/casts.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "decode/models/config_reader.h"
 #include "reprise/copy.h"
 #include "reprise/ops/convert.h"
 
@@ -54,8 +55,7 @@ absl::StatusOr<bool> HoldSameValues(const Checkpoint& checkpoint, const StoredTe
   return true;
 }
 
-absl::Status CheckPart(const Checkpoint& checkpoint, const WeightSpec& spec,
-                       const WeightPart& part) {
+absl::Status CheckPart(const Checkpoint& checkpoint, const WeightPart& part) {
   if (!checkpoint.Contains(part.name)) {
     return Error(Code::kNotFound, "tensor ", part.name,
                  " is missing; check that config.json and the weights are from the same model");
@@ -65,24 +65,36 @@ absl::Status CheckPart(const Checkpoint& checkpoint, const WeightSpec& spec,
     return Error(Code::kUnsupported, "tensor ", part.name, " is ", DTypeName(stored.dtype),
                  "; use the model's f32, f16 or bf16 checkpoint");
   }
-  std::vector<int64_t> expected = {part.rows};
-  if (spec.columns != 0) expected.push_back(spec.columns);
-  if (spec.transposed) std::reverse(expected.begin(), expected.end());
+  const std::vector<int64_t>& expected = part.stored_shape;
   if (stored.shape == expected) return absl::OkStatus();
   return Error(Code::kBadFile, "tensor ", part.name, " is [", absl::StrJoin(stored.shape, ", "),
                "], but config.json calls for [", absl::StrJoin(expected, ", "),
                "]; check that both are from the same model");
 }
 
+// Looks only at the decoder's layers, since a vision tower or a multi-token predictor beside them
+// may have other habits.
+void AdaptLayerNames(const std::vector<std::string>& stored, TensorNames& names) {
+  const auto a_layer_has = [&](const std::string& prefix, const std::string& text) {
+    const std::string layers = absl::StrCat(prefix, names.layers, ".");
+    return std::any_of(stored.begin(), stored.end(), [&](const std::string& name) {
+      return absl::StartsWith(name, layers) && absl::StrContains(name, text);
+    });
+  };
+  for (const std::string& other : names.other_prefixes) {
+    if (!a_layer_has(names.prefix, "") && a_layer_has(other, "")) names.prefix = other;
+  }
+  names.experts.are_fused = a_layer_has(names.prefix, names.experts.fused_gate_up);
+  if (!names.other_query.empty() && a_layer_has(names.prefix, names.other_query)) {
+    names.qkv[0] = names.other_query;
+  }
+}
+
 }  // namespace
 
 absl::Status AdaptToCheckpoint(const Checkpoint& checkpoint, TensorNames& names,
                                ModelConfig& config) {
-  const std::vector<std::string> stored = checkpoint.Names();
-  if (std::none_of(stored.begin(), stored.end(),
-                   [&](const std::string& name) { return absl::StartsWith(name, names.prefix); })) {
-    names.prefix.clear();
-  }
+  AdaptLayerNames(checkpoint.Names(), names);
   const std::string head_name = names.head + ".weight";
   const std::string embedding_name = names.prefix + names.embedding + ".weight";
   if (!config.tied_head || !checkpoint.Contains(head_name)) return absl::OkStatus();
@@ -99,7 +111,7 @@ absl::Status AdaptToCheckpoint(const Checkpoint& checkpoint, TensorNames& names,
 absl::Status CheckTensors(const Checkpoint& checkpoint, const std::vector<WeightSpec>& specs) {
   for (const WeightSpec& spec : specs) {
     for (const WeightPart& part : spec.parts) {
-      REPRISE_RETURN_IF_ERROR(CheckPart(checkpoint, spec, part));
+      REPRISE_RETURN_IF_ERROR(CheckPart(checkpoint, part));
     }
   }
   return absl::OkStatus();
@@ -107,20 +119,20 @@ absl::Status CheckTensors(const Checkpoint& checkpoint, const std::vector<Weight
 
 absl::Status WeightReader::Fill(StreamView stream, const WeightSpec& spec,
                                 const TensorView& weight) {
-  const TensorView matrix = weight.Reshape({weight.dim(0), std::max<int64_t>(spec.columns, 1)});
+  const TensorView matrix = weight.Reshape({weight.elements() / spec.columns(), spec.columns()});
   int64_t first_row = 0;
   for (const WeightPart& part : spec.parts) {
     REPRISE_ASSIGN_OR_RETURN(const StoredTensor stored, checkpoint_.Find(part.name));
     const TensorView rows = matrix.Slice(0, first_row, part.rows);
     REPRISE_RETURN_IF_ERROR(
-        FillPart(stream, stored, spec.transposed ? rows.Transpose(0, 1) : rows));
+        FillPart(stream, stored, part.first_row, spec.transposed ? rows.Transpose(0, 1) : rows));
     first_row += part.rows;
   }
   return absl::OkStatus();
 }
 
 absl::Status WeightReader::FillPart(StreamView stream, const StoredTensor& stored,
-                                    const TensorView& target) {
+                                    int64_t first_row, const TensorView& target) {
   const bool as_stored = stored.dtype == target.dtype() && target.contiguous();
   const size_t row_bytes = target.dim(1) * SizeOf(stored.dtype);
   const size_t chunk_bytes = as_stored ? kChunkBytes : std::max(kConversionBytes, row_bytes);
@@ -133,7 +145,8 @@ absl::Status WeightReader::FillPart(StreamView stream, const StoredTensor& store
     const TensorView chunk = target.Slice(0, first, std::min(chunk_rows, target.dim(0) - first));
     const TensorView landing =
         as_stored ? chunk : TensorView(unconverted, stored.dtype, chunk.shape());
-    REPRISE_RETURN_IF_ERROR(Transfer(stream, stored, first * row_bytes, landing.memory()));
+    REPRISE_RETURN_IF_ERROR(
+        Transfer(stream, stored, (first_row + first) * row_bytes, landing.memory()));
     if (!as_stored) REPRISE_RETURN_IF_ERROR(ops::Convert(stream, chunk, landing));
   }
   return absl::OkStatus();

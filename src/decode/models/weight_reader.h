@@ -13,8 +13,9 @@
 
 namespace reprise::decode {
 
-// Fits `names` and `config` to what the checkpoint holds, as transformers does. The prefix may be
-// missing, a tied pair may be stored under either name, and a pair that differs is not tied.
+// Fits `names` and `config` to what the checkpoint holds, as transformers does. The prefix may
+// vary, experts may be fused or apart, a tied pair may be stored under either name, and a pair that
+// differs is not tied.
 absl::Status AdaptToCheckpoint(const Checkpoint& checkpoint, TensorNames& names,
                                ModelConfig& config);
 
@@ -35,8 +36,9 @@ class WeightReader {
     Event copied;
   };
 
-  // `target` is a matrix with the stored tensor's rows and columns, and any dtype and strides.
-  absl::Status FillPart(StreamView stream, const StoredTensor& stored, const TensorView& target);
+  // `target` is a matrix with any dtype and strides, for the stored rows from `first_row` on.
+  absl::Status FillPart(StreamView stream, const StoredTensor& stored, int64_t first_row,
+                        const TensorView& target);
   // Copies the stored bytes from `offset` on to `target`, which is at most a chunk.
   absl::Status Transfer(StreamView stream, const StoredTensor& stored, size_t offset,
                         BufferView target);

@@ -1,16 +1,24 @@
 #include "decode/models/weights.h"
 
-#include <algorithm>
+#include <cmath>
 #include <utility>
+
+#include "decode/models/sizes.h"
 
 namespace reprise::decode {
 namespace {
 
-int64_t TotalRows(const std::vector<WeightPart>& parts) {
-  int64_t rows = 0;
-  for (const WeightPart& part : parts) rows += part.rows;
-  return rows;
-}
+// Some of a module's outputs.
+struct ModuleRows {
+  ModuleRows(std::string name, int64_t all) : ModuleRows(std::move(name), all, 0, all) {}
+  ModuleRows(std::string name, int64_t all, int64_t from, int64_t taken)
+      : module(std::move(name)), outputs(all), first(from), count(taken) {}
+
+  std::string module;
+  int64_t outputs;
+  int64_t first;
+  int64_t count;
+};
 
 class WeightLister {
  public:
@@ -20,18 +28,21 @@ class WeightLister {
   std::vector<WeightSpec> List(DecoderWeights& weights) && {
     const std::string embedding =
         names_.embedding_is_head ? names_.head : names_.prefix + names_.embedding;
-    Add(weights.embedding, {{embedding, config_.vocabulary}}, config_.hidden).is_lookup_table =
-        !config_.tied_head;
+    WeightSpec& table = Add(weights.embedding, {{embedding, config_.vocabulary}}, config_.hidden);
+    if (!config_.tied_head) {
+      table.use = WeightUse::kOneRow;
+      table.deviation = 1;
+    }
     scope_ = names_.prefix;
     if (!config_.rope) {
-      Add(weights.positions, {{names_.positions, config_.context}}, config_.hidden)
-          .is_lookup_table = true;
+      Add(weights.positions, {{names_.positions, config_.context}}, config_.hidden).use =
+          WeightUse::kOneRow;
     }
     AddNorm(weights.final_norm, names_.final_norm);
     weights.layers.resize(config_.layers);
     for (int64_t index = 0; index < config_.layers; ++index) {
       scope_ = absl::StrCat(names_.prefix, names_.layers, ".", index, ".");
-      AddLayer(weights.layers[index]);
+      AddLayer(weights.layers[index], config_.KindOf(index));
     }
     scope_.clear();
     if (!config_.tied_head) Add(weights.head, {{names_.head, config_.vocabulary}}, config_.hidden);
@@ -39,49 +50,172 @@ class WeightLister {
   }
 
  private:
-  void AddLayer(LayerWeights& layer) {
-    AddNorm(layer.attention_norm, names_.attention_norm);
-    std::vector<WeightPart> qkv = {{names_.qkv[0], QkvWidth(config_)}};
-    if (names_.qkv.size() > 1) {
-      qkv = {{names_.qkv[0], QueryWidth(config_)},
-             {names_.qkv[1], KeyWidth(config_)},
-             {names_.qkv[2], KeyWidth(config_)}};
+  void AddLayer(LayerWeights& layer, LayerKind kind) {
+    AddNorm(layer.mixer_norm, names_.mixer_norm);
+    if (kind.mixer == Mixer::kDeltaNet) {
+      AddDeltaNet(layer);
+    } else {
+      AddAttention(layer);
     }
-    AddProjection(layer.qkv, qkv, config_.hidden, config_.qkv_bias);
-    if (config_.query_key_norm) {
-      Add(layer.query_norm, {{names_.query_norm, config_.head_size}}).is_norm_scale = true;
-      Add(layer.key_norm, {{names_.key_norm, config_.head_size}}).is_norm_scale = true;
-    }
-    AddProjection(layer.attention_output, {{names_.attention_output, config_.hidden}},
-                  QueryWidth(config_), config_.output_bias);
-
     AddNorm(layer.mlp_norm, names_.mlp_norm);
-    std::vector<WeightPart> mlp_input;
-    for (const std::string& name : names_.mlp_input) {
-      mlp_input.push_back({name, config_.intermediate});
+    if (kind.has_experts) {
+      AddExperts(layer);
+    } else {
+      AddMlp(layer.mlp, names_.mlp, config_.intermediate, config_.mlp_bias);
     }
-    AddProjection(layer.mlp_input, mlp_input, config_.hidden, config_.mlp_bias);
-    AddProjection(layer.mlp_output, {{names_.mlp_output, config_.hidden}}, config_.intermediate,
-                  config_.mlp_bias);
   }
 
-  void AddProjection(Affine& projection, const std::vector<WeightPart>& modules, int64_t inputs,
+  std::vector<ModuleRows> AttentionInputs() const {
+    if (names_.qkv.size() == 1) return {{names_.qkv[0], AttentionInputWidth(config_)}};
+    std::vector<ModuleRows> inputs;
+    // With gates, a checkpoint has each head's gate right after its query.
+    const auto add_halves = [&](int64_t half) {
+      for (int64_t head = 0; head < config_.heads; ++head) {
+        inputs.emplace_back(names_.qkv[0], 2 * QueryWidth(config_),
+                            (2 * head + half) * config_.head_size, config_.head_size);
+      }
+    };
+    if (config_.attention_gate) {
+      add_halves(0);
+    } else {
+      inputs.emplace_back(names_.qkv[0], QueryWidth(config_));
+    }
+    inputs.emplace_back(names_.qkv[1], KeyWidth(config_));
+    inputs.emplace_back(names_.qkv[2], KeyWidth(config_));
+    if (config_.attention_gate) add_halves(1);
+    return inputs;
+  }
+
+  void AddAttention(LayerWeights& layer) {
+    AddProjection(layer.mixer_input, AttentionInputs(), config_.hidden, config_.qkv_bias);
+    if (config_.query_key_norm) {
+      AddNormScale(layer.query_norm, names_.query_norm, config_.head_size);
+      AddNormScale(layer.key_norm, names_.key_norm, config_.head_size);
+    }
+    AddOutput(layer.mixer_output, names_.attention_output, QueryWidth(config_),
+              config_.output_bias);
+  }
+
+  void AddDeltaNet(LayerWeights& layer) {
+    const DeltaNetConfig& delta = config_.delta_net;
+    const DeltaNetNames& names = names_.delta_net;
+    AddProjection(layer.mixer_input,
+                  {{names.qkv, QkvWidth(delta)},
+                   {names.gate, ValueWidth(delta)},
+                   {names.a, delta.value_heads},
+                   {names.b, delta.value_heads}},
+                  config_.hidden, false);
+    WeightSpec& conv = Add(layer.conv, {{names.conv, QkvWidth(delta)}}, delta.conv_width);
+    conv.parts[0].stored_shape = {QkvWidth(delta), 1, delta.conv_width};
+    conv.deviation = 0.5F;
+    AddF32Vector(layer.a_log, names.a_log, delta.value_heads);
+    AddF32Vector(layer.dt_bias, names.dt_bias, delta.value_heads).mean = -3;
+    Add(layer.delta_norm, {{names.norm, delta.value_size}}).mean = 1;
+    AddOutput(layer.mixer_output, names.output, ValueWidth(delta), false);
+  }
+
+  void AddMlp(MlpWeights& mlp, const MlpNames& names, int64_t inner, bool has_bias) {
+    std::vector<ModuleRows> inputs;
+    inputs.reserve(names.input.size());
+    for (const std::string& name : names.input) inputs.emplace_back(name, inner);
+    AddProjection(mlp.input, inputs, config_.hidden, has_bias);
+    AddOutput(mlp.output, names.output, inner, has_bias);
+  }
+
+  void AddExperts(LayerWeights& layer) {
+    const ExpertConfig& experts = config_.experts;
+    const ExpertNames& names = names_.experts;
+    Add(layer.router, {{names.router, experts.count}}, config_.hidden);
+    if (experts.score == ops::RouterScore::kSigmoid) {
+      AddF32Vector(layer.correction_bias, names.correction_bias, experts.count).deviation = 0.002F;
+    }
+    AddEveryExpert(layer.experts_gate_up, names.fused_gate_up, names.each.input,
+                   experts.intermediate, config_.hidden);
+    AddEveryExpert(layer.experts_down, names.fused_down, {names.each.output}, config_.hidden,
+                   experts.intermediate)
+        .deviation *= OutputScale();
+    if (experts.shared_intermediate == 0) return;
+    AddMlp(layer.mlp, names.shared, experts.shared_intermediate, false);
+    if (experts.shared_gate) Add(layer.shared_gate, {{names.shared_gate, 1}}, config_.hidden);
+  }
+
+  // [experts, outputs of all the modules, inputs]
+  WeightSpec& AddEveryExpert(ops::Weight& target, const std::string& fused,
+                             const std::vector<std::string>& modules, int64_t outputs,
+                             int64_t inputs) {
+    const int64_t count = config_.experts.count;
+    WeightSpec& spec = specs_.emplace_back();
+    spec.target = &target;
+    spec.shape = {count, static_cast<int64_t>(modules.size()) * outputs, inputs};
+    spec.use = WeightUse::kChosenExperts;
+    if (names_.experts.are_fused) {
+      spec.parts = {{scope_ + fused, spec.shape, count * spec.shape[1]}};
+      return spec;
+    }
+    for (int64_t expert = 0; expert < count; ++expert) {
+      for (const std::string& module : modules) {
+        spec.parts.push_back(
+            {absl::StrCat(scope_, names_.experts.list, ".", expert, ".", module, ".weight"),
+             {outputs, inputs},
+             outputs});
+      }
+    }
+    return spec;
+  }
+
+  // Random layers add little to a large embedding. Otherwise attention would soon make all tokens
+  // alike, and they would all choose the same experts.
+  float OutputScale() const { return 1 / std::sqrt(2 * static_cast<float>(config_.layers)); }
+
+  // A projection onto the residual stream.
+  void AddOutput(Affine& projection, const std::string& module, int64_t inputs, bool has_bias) {
+    const size_t index = specs_.size();
+    AddProjection(projection, {{module, config_.hidden}}, inputs, has_bias);
+    specs_[index].deviation *= OutputScale();
+  }
+
+  void AddProjection(Affine& projection, const std::vector<ModuleRows>& modules, int64_t inputs,
                      bool has_bias) {
-    Add(projection.weight, modules, inputs).transposed = names_.layers_are_transposed;
+    WeightSpec& matrix = Add(projection.weight, modules, inputs);
+    if (names_.layers_are_transposed) {
+      matrix.transposed = true;
+      for (WeightPart& part : matrix.parts) std::swap(part.stored_shape[0], part.stored_shape[1]);
+    }
     if (has_bias) Add(projection.bias, modules, 0, ".bias");
   }
 
   void AddNorm(Affine& norm, const std::string& module) {
-    Add(norm.weight, {{module, config_.hidden}}).is_norm_scale = true;
+    AddNormScale(norm.weight, module, config_.hidden);
     if (config_.norm == ops::NormKind::kLayer) {
       Add(norm.bias, {{module, config_.hidden}}, 0, ".bias");
     }
   }
 
-  WeightSpec& Add(ops::Weight& target, std::vector<WeightPart> modules, int64_t columns = 0,
+  void AddNormScale(ops::Weight& target, const std::string& module, int64_t width) {
+    Add(target, {{module, width}}).mean = 1 - config_.norm_weight_offset;
+  }
+
+  WeightSpec& AddF32Vector(ops::Weight& target, const std::string& tensor, int64_t size) {
+    WeightSpec& spec = Add(target, {{tensor, size}}, 0, "");
+    spec.is_f32 = true;
+    return spec;
+  }
+
+  // A matrix, or with no columns a vector.
+  WeightSpec& Add(ops::Weight& target, const std::vector<ModuleRows>& modules, int64_t columns = 0,
                   const char* suffix = ".weight") {
-    for (WeightPart& part : modules) part.name = absl::StrCat(scope_, part.name, suffix);
-    return specs_.emplace_back(WeightSpec{&target, std::move(modules), columns});
+    const auto shape_of = [&](int64_t rows) {
+      return columns == 0 ? std::vector{rows} : std::vector{rows, columns};
+    };
+    WeightSpec& spec = specs_.emplace_back();
+    spec.target = &target;
+    spec.shape = shape_of(0);
+    for (const ModuleRows& rows : modules) {
+      spec.parts.push_back({absl::StrCat(scope_, rows.module, suffix), shape_of(rows.outputs),
+                            rows.count, rows.first});
+      spec.shape[0] += rows.count;
+    }
+    return spec;
   }
 
   const ModelConfig& config_;
@@ -92,13 +226,10 @@ class WeightLister {
 
 }  // namespace
 
-std::vector<int64_t> WeightSpec::shape() const {
-  if (columns == 0) return {TotalRows(parts)};
-  return {TotalRows(parts), columns};
-}
-
-size_t WeightSpec::bytes(DType dtype) const {
-  return TotalRows(parts) * std::max<int64_t>(columns, 1) * SizeOf(dtype);
+size_t WeightSpec::bytes(DType of_model) const {
+  size_t total = SizeOf(dtype(of_model));
+  for (const int64_t size : shape) total *= size;
+  return total;
 }
 
 std::vector<WeightSpec> ListWeights(const ModelConfig& config, const TensorNames& names,

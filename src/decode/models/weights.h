@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "decode/models/family.h"
+#include "decode/models/tensor_names.h"
 #include "reprise/decode/config.h"
 #include "reprise/ops/weight.h"
 
@@ -19,49 +19,72 @@ struct Affine {
   ops::Weight bias;
 };
 
+struct MlpWeights {
+  Affine input;
+  Affine output;
+};
+
 struct LayerWeights {
-  Affine attention_norm;
-  Affine qkv;
+  Affine mixer_norm;
+  Affine mixer_input;  // As AttentionInputWidth or DeltaNetInputWidth orders its outputs.
+  Affine mixer_output;
+
   ops::Weight query_norm;
   ops::Weight key_norm;
-  Affine attention_output;
+
+  ops::Weight conv;
+  ops::Weight a_log;
+  ops::Weight dt_bias;
+  ops::Weight delta_norm;
+
   Affine mlp_norm;
-  Affine mlp_input;
-  Affine mlp_output;
+  MlpWeights mlp;  // In a layer with experts, the shared one.
+
+  ops::Weight router;
+  ops::Weight correction_bias;
+  ops::Weight experts_gate_up;
+  ops::Weight experts_down;
+  ops::Weight shared_gate;
 };
 
 struct DecoderWeights {
   ops::Weight embedding;
   ops::Weight positions;
-  ops::Weight rope;  // Computed, and so not in ListWeights.
+  // Computed, and so not in ListWeights. Only longrope has the second: see PassInputs.
+  ops::Weight rope;
+  ops::Weight long_prompt_rope;
   std::vector<LayerWeights> layers;
   Affine final_norm;
   ops::Weight head;  // Absent when tied to the embedding.
 };
 
-// A checkpoint's tensor, which supplies `rows` of a weight.
+// Some rows of a checkpoint's tensor, taken as a matrix whose rows are as long as the weight's.
 struct WeightPart {
   std::string name;
+  std::vector<int64_t> stored_shape;
   int64_t rows = 0;
+  int64_t first_row = 0;
 };
+
+// How much of a weight one token needs.
+enum class WeightUse : uint8_t { kWhole, kOneRow, kChosenExperts };
 
 struct WeightSpec {
-  std::vector<int64_t> shape() const;
-  size_t bytes(DType dtype) const;
+  // A vector's elements count as rows of one column.
+  int64_t columns() const { return shape.size() == 1 ? 1 : shape.back(); }
+  DType dtype(DType of_model) const { return is_f32 ? DType::kF32 : of_model; }
+  size_t bytes(DType of_model) const;
 
   ops::Weight* target = nullptr;
+  std::vector<int64_t> shape;
   std::vector<WeightPart> parts;  // One below another.
-  int64_t columns = 0;            // 0 for a vector.
-  bool transposed = false;        // Parts are stored as [columns, rows].
-  bool is_norm_scale = false;
-  bool is_lookup_table = false;  // A step reads one row of it.
+  bool transposed = false;        // Parts are whole matrices, stored as [columns, rows].
+  bool is_f32 = false;
+  WeightUse use = WeightUse::kWhole;
+  // For Model::Random.
+  float mean = 0;
+  float deviation = 0.02F;
 };
-
-inline int64_t QueryWidth(const ModelConfig& config) { return config.heads * config.head_size; }
-inline int64_t KeyWidth(const ModelConfig& config) { return config.kv_heads * config.head_size; }
-inline int64_t QkvWidth(const ModelConfig& config) {
-  return QueryWidth(config) + 2 * KeyWidth(config);
-}
 
 // Every weight that `config` calls for, pointing into `weights`, whose layers it creates.
 std::vector<WeightSpec> ListWeights(const ModelConfig& config, const TensorNames& names,
