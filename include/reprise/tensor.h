@@ -50,6 +50,13 @@ class TensorView {
   // One index of `axis`, which is dropped.
   TensorView Select(int axis, int64_t index) const;
   TensorView Transpose(int axis_a, int axis_b) const;
+  // Axis i of the result is axis order[i] of this view. `order` names each axis once.
+  TensorView Permute(absl::Span<const int> order) const;
+  // With a new axis of size 1 before `axis`, which may be rank().
+  TensorView InsertAxis(int axis) const;
+  // Repeated to fill `shape` by NumPy's rule: the last axes are matched, and an axis that is
+  // missing or of size 1 gets stride 0. No operator writes to a view that repeats elements.
+  TensorView Broadcast(Dims shape) const;
   // The same elements of a contiguous view, in another shape.
   TensorView Reshape(Dims shape) const;
 

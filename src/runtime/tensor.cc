@@ -118,6 +118,45 @@ TensorView TensorView::Transpose(int axis_a, int axis_b) const {
   return transposed;
 }
 
+TensorView TensorView::Permute(absl::Span<const int> order) const {
+  if (!present() || order.size() != shape().size()) return Invalid();
+  TensorView permuted = *this;
+  std::array<bool, kMaxRank> taken = {};
+  for (int axis = 0; axis < rank_; ++axis) {
+    const int source = order[axis];
+    if (!HasAxis(source) || std::exchange(taken[source], true)) return Invalid();
+    permuted.shape_[axis] = shape_[source];
+    permuted.strides_[axis] = strides_[source];
+  }
+  return permuted;
+}
+
+TensorView TensorView::InsertAxis(int axis) const {
+  if (axis < 0 || axis > rank_ || rank_ == kMaxRank) return Invalid();
+  TensorView deeper = *this;
+  for (int moved = deeper.rank_++; moved > axis; --moved) {
+    deeper.shape_[moved] = shape_[moved - 1];
+    deeper.strides_[moved] = strides_[moved - 1];
+  }
+  deeper.shape_[axis] = 1;
+  deeper.strides_[axis] = 1;
+  return deeper;
+}
+
+TensorView TensorView::Broadcast(Dims shape) const {
+  const int added = static_cast<int>(shape.size()) - rank_;
+  if (!present() || added < 0 || shape.size() > kMaxRank) return Invalid();
+  std::array<int64_t, kMaxRank> strides = {};
+  for (int axis = 0; axis < rank_; ++axis) {
+    if (shape_[axis] == shape[added + axis]) {
+      strides[added + axis] = strides_[axis];
+    } else if (shape_[axis] != 1) {
+      return Invalid();
+    }
+  }
+  return {memory_, dtype_, shape, {strides.data(), shape.size()}};
+}
+
 TensorView TensorView::Reshape(Dims shape) const {
   const TensorView reshaped(memory_, dtype_, shape);
   return contiguous() && reshaped.elements() == elements() ? reshaped : Invalid();

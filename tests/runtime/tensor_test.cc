@@ -22,6 +22,28 @@ class TensorViews : public testing::Test {
   const TensorView cube_{memory_, DType::kF32, {2, 3, 4}};
 };
 
+TEST_F(TensorViews, PermuteTakesEachAxisOnce) {
+  const TensorView permuted = cube_.Permute({2, 0, 1});
+  EXPECT_THAT(permuted.shape(), ElementsAre(4, 2, 3));
+  EXPECT_THAT(permuted.strides(), ElementsAre(1, 12, 4));
+  EXPECT_FALSE(cube_.Permute({0, 1}).valid());
+  EXPECT_FALSE(cube_.Permute({0, 1, 1}).valid());
+  EXPECT_FALSE(cube_.Permute({0, 1, 3}).valid());
+}
+
+TEST_F(TensorViews, BroadcastRepeatsMissingAndSingleAxes) {
+  const TensorView repeated = cube_.InsertAxis(2).Broadcast({5, 2, 3, 7, 4});
+  EXPECT_THAT(repeated.strides(), ElementsAre(0, 12, 4, 0, 1));
+  EXPECT_EQ(repeated.memory().size(), cube_.memory().size());
+  EXPECT_TRUE(cube_.InsertAxis(3).contiguous());
+  EXPECT_FALSE(cube_.InsertAxis(4).valid());
+  EXPECT_FALSE(cube_.Broadcast({3, 4}).valid());
+  EXPECT_FALSE(cube_.Broadcast({2, 6, 4}).valid());
+  EXPECT_FALSE(cube_.Broadcast({-1, 2, 3, 4}).valid());
+  EXPECT_FALSE(cube_.Broadcast({1, 1, 1, 1, 2, 3, 4}).valid());
+  EXPECT_FALSE(cube_.Slice(0, 0, 9).Broadcast({2}).valid());
+}
+
 TEST_F(TensorViews, ADefaultOneIsAbsentAndAScalarIsNot) {
   const TensorView absent;
   EXPECT_FALSE(absent.present());
