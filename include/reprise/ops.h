@@ -8,15 +8,20 @@
 #ifndef REPRISE_OPS_H_
 #define REPRISE_OPS_H_
 
+#include "reprise/ops/activation.h"
+#include "reprise/ops/arithmetic.h"
 #include "reprise/ops/attention.h"
 #include "reprise/ops/checksum.h"
 #include "reprise/ops/convert.h"
 #include "reprise/ops/embed.h"
 #include "reprise/ops/fill_normal.h"
+#include "reprise/ops/gather.h"
 #include "reprise/ops/inventory.h"
 #include "reprise/ops/linear.h"
 #include "reprise/ops/norm.h"
+#include "reprise/ops/reduce.h"
 #include "reprise/ops/sample.h"
+#include "reprise/ops/softmax.h"
 #include "reprise/ops/weight.h"
 
 #endif  // REPRISE_OPS_H_

@@ -22,8 +22,6 @@ backend::Result LaunchConvert(const backend::ConvertParams& params,
 backend::Result LaunchTiledMatmul(const backend::MatmulParams& params,
                                   const backend::KernelContext& context);
 
-backend::Result LaunchNorm(const backend::NormParams& params,
-                           const backend::KernelContext& context);
 backend::Result LaunchLogProbability(const backend::LogProbabilityParams& params,
                                      const backend::KernelContext& context);
 

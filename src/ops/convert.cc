@@ -1,13 +1,37 @@
 #include "reprise/ops/convert.h"
 
-#include "ops/arguments.h"
+#include <algorithm>
+#include <array>
+
 #include "ops/launcher.h"
+#include "ops/strided.h"
 
 namespace reprise::ops {
 namespace {
 
-backend::StridedMatrix MatrixOf(const TensorView& view) {
-  return {view.data(), view.dtype(), view.stride(view.rank() - 2), view.stride(view.rank() - 1)};
+backend::MapParams MapThatCopies(const TensorView& dst, const TensorView& src) {
+  return {StridedOf(dst, src, TensorView()), ElementsOf(dst), ElementsOf(src), {}};
+}
+
+absl::Status CheckConcat(const TensorView& y, absl::Span<const TensorView> parts, int axis) {
+  if (parts.empty()) return Invalid("there are no parts; give at least one");
+  int64_t left = y.dim(axis);
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const TensorView& part = parts[i];
+    bool fits = part.dtype() == y.dtype() && part.rank() == y.rank();
+    for (int other = 0; other < y.rank(); ++other) {
+      fits &= other == axis || part.dim(other) == y.dim(other);
+    }
+    if (!fits) {
+      return Invalid("part ", i, " is ", part.ToString(), " and y ", y.ToString(),
+                     ", but they may differ only in the size of axis ", axis);
+    }
+    REPRISE_RETURN_IF_ERROR(CheckOutputApart("y", y, {&part}));
+    if (left >= 0) left -= part.dim(axis);
+  }
+  if (left == 0) return absl::OkStatus();
+  return Invalid("y is ", y.ToString(), ", but the parts add up to ", left < 0 ? "more" : "less",
+                 " than that along axis ", axis);
 }
 
 }  // namespace
@@ -15,20 +39,45 @@ backend::StridedMatrix MatrixOf(const TensorView& view) {
 absl::Status Convert(StreamView stream, const TensorView& dst, const TensorView& src,
                      SourceLocation where) {
   const auto run = [&](const Launcher& launcher) -> absl::Status {
-    REPRISE_RETURN_IF_ERROR(CheckFloat("src", src));
-    REPRISE_RETURN_IF_ERROR(CheckFloat("dst", dst));
-    if (dst.shape() != src.shape() || src.rank() < 1 || src.rank() > 2) {
+    if (!dst.present() || !src.present() || dst.shape() != src.shape()) {
       return Invalid("dst is ", dst.ToString(), " and src ", src.ToString(),
-                     ", but they must have one shape, of rank 1 or 2");
+                     ", but they must have one shape");
     }
-    REPRISE_RETURN_IF_ERROR(CheckOutput("dst", dst, {&src}));
+    REPRISE_RETURN_IF_ERROR(CheckOutputApart("dst", dst, {&src}));
     if (dst.empty()) return absl::OkStatus();
-    return launcher.Launch(
-        &backend::KernelTable::convert,
-        backend::ConvertParams{src.rank() == 2 ? src.dim(0) : 1, src.dim(src.rank() - 1),
-                               MatrixOf(src), MatrixOf(dst)});
+    return launcher.Launch(&backend::KernelTable::map, MapThatCopies(dst, src));
   };
   return RunOperator(stream, "Convert", std::tie(dst, src), std::tie(), where, run);
+}
+
+absl::Status Concat(StreamView stream, const TensorView& y, absl::Span<const TensorView> parts,
+                    int axis, SourceLocation where) {
+  constexpr size_t kBatch = backend::ConcatParams::kMaxParts;
+  size_t first = 0;
+  int64_t start = 0;
+  do {
+    const absl::Span<const TensorView> batch = parts.subspan(first, kBatch);
+    const auto run = [&](const Launcher& launcher) -> absl::Status {
+      REPRISE_ASSIGN_OR_RETURN(const int along, ResolveAxis("y", y, axis));
+      if (first == 0) REPRISE_RETURN_IF_ERROR(CheckConcat(y, parts, along));
+      std::array<backend::MapParams, kBatch> copies;
+      int count = 0;
+      for (const TensorView& part : batch) {
+        if (!part.empty())
+          copies[count++] = MapThatCopies(y.Slice(along, start, part.dim(along)), part);
+        start += part.dim(along);
+      }
+      if (count == 0) return absl::OkStatus();
+      return launcher.Launch(&backend::KernelTable::concat,
+                             backend::ConcatParams{copies.data(), count});
+    };
+    std::array<TensorView, kBatch + 1> views = {y};
+    std::copy(batch.begin(), batch.end(), views.begin() + 1);
+    REPRISE_RETURN_IF_ERROR(
+        RunOperator(stream, "Concat", views, std::tie(axis, first), where, run));
+    first += kBatch;
+  } while (first < parts.size());
+  return absl::OkStatus();
 }
 
 }  // namespace reprise::ops

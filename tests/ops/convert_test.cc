@@ -87,6 +87,34 @@ TEST_F(ConvertTest, KeepsNanWhateverItsPayload) {
   }
 }
 
+TEST_F(ConvertTest, TruncatesAndSaturatesToIntegers) {
+  EXPECT_EQ(Converted(DType::kF32, DType::kI32,
+                      {2.75, -2.75, kNan, 0x1.fffffep30, 0x1p31, -0x1p31, -0x1p70, kInfinity}),
+            (Numbers{2, -2, 0, 0x1.fffffep30, INT32_MAX, INT32_MIN, INT32_MIN, INT32_MAX}));
+}
+
+TEST_F(ConvertTest, RoundsAnIntegerOnce) {
+  // In f32 the neighbours of this tie between two bf16 values would become the tie itself.
+  constexpr double kTie = 0x1.01p30;
+  EXPECT_EQ(Converted(DType::kI32, DType::kBf16,
+                      {kTie - 1, kTie, kTie + 1, -kTie - 1, -kTie + 1, INT32_MAX}),
+            (Numbers{0x1p30, 0x1p30, 0x1.02p30, -0x1.02p30, -0x1p30, 0x1p31}));
+}
+
+TEST_F(ConvertTest, KeepsEveryBitWithinADType) {
+  Numbers words(1 << 15);
+  for (uint32_t i = 0; i < words.size(); ++i)
+    words[i] = static_cast<int32_t>(2 * i | (2 * i + 1) << 16);
+  const Matrix src = Integers(words);
+  for (const DType dtype : kFloatTypes) {
+    const Matrix dst(stream(), DType::kI32, 1, 1 << 15);
+    const int64_t count = (1 << 17) / SizeOf(dtype);
+    ASSERT_OK(ops::Convert(stream(), TensorView(dst.view().memory(), dtype, {count}),
+                           TensorView(src.view().memory(), dtype, {count})));
+    EXPECT_EQ(dst.Read(), words) << DTypeName(dtype);
+  }
+}
+
 TEST_F(ConvertTest, FollowsColumnStridesOnBothSides) {
   const Matrix src = MatrixOf(DType::kF32, 3, {1, 2, 3, 4, 5, 6});
   const Matrix dst = MatrixOf(DType::kBf16, 3, Numbers(9, 0));
@@ -101,10 +129,10 @@ TEST_F(ConvertTest, AcceptsZeroRowsAndRefusesBadArguments) {
   const Matrix b = MatrixOf(DType::kF16, 4, Numbers(16, 7));
   EXPECT_OK(ops::Convert(stream(), b.view().Slice(0, 0, 0), a.view().Slice(0, 0, 0)));
   EXPECT_INVALID(ops::Convert(stream(), b.view().Slice(0, 0, 3), a), "one shape");
-  EXPECT_INVALID(ops::Convert(stream(), b, Matrix(stream(), DType::kI32, 4, 4)), "src is");
+  EXPECT_INVALID(ops::Convert(stream(), b, {}), "src nothing");
   EXPECT_INVALID(ops::Convert(stream(), a, a.view().Transpose(0, 1)), "overlaps");
-  EXPECT_INVALID(ops::Convert(stream(), b.view().Reshape({2, 2, 4}), a.view().Reshape({2, 2, 4})),
-                 "rank");
+  EXPECT_INVALID(ops::Convert(stream(), b.view().Select(0, 0).Broadcast({4, 4}), a),
+                 "elements overlap");
   EXPECT_TRUE(Matches(b.Read(), Numbers(16, 7)));
 }
 

@@ -1,0 +1,211 @@
+// RMS, layer and group norm. A segment's measure is its mean, and its sum of squares about that.
+#ifndef REPRISE_GPU_KERNELS_TENSOR_NORM_H_
+#define REPRISE_GPU_KERNELS_TENSOR_NORM_H_
+
+#include <cstdint>
+
+#include "gpu/kernels/tensor/rows.h"
+
+namespace reprise::gpu::tensor {
+
+struct NormKernelArgs {
+  RowPlan plan;
+  DType dtype;
+  backend::Rows x, y, residual, sum;
+  backend::NormSpec norm;
+  // For a group norm, whose rows are groups, and whose strides are those of samples.
+  Divisor groups = {}, channel_size = {};
+  int64_t group_channels = 0;
+};
+
+// What turns x into (x - mean) * scale.
+struct Standardisation {
+  float mean, scale;
+};
+
+// Returns false once the segment's measure is saved, if that is all there is to do.
+template <class Bits, int kCount, int kLoads>
+__device__ __forceinline__ bool MeasureNorm(const NormKernelArgs& args, const RowShare& share,
+                                            const Pack<Bits, kCount> (&packs)[kLoads],
+                                            Standardisation& result) {
+  const RowPlan& plan = args.plan;
+  const bool centres = args.norm.kind == ops::NormKind::kLayer;
+  const auto width = static_cast<float>(plan.width);
+  float mean = 0;
+  float squares = 0;
+  if (plan.phase == RowPhase::kWrite) {
+    const auto count = [&](int64_t segment) { return static_cast<float>(plan.WidthOf(segment)); };
+    if (centres) {
+      mean = plan.OverMeasures(share, [&](float2 part, int64_t segment) {
+        return part.x * count(segment);
+      }) / width;
+    }
+    squares = plan.OverMeasures(share, [&](float2 part, int64_t segment) {
+      return fmaf((part.x - mean) * (part.x - mean), count(segment), part.y);
+    });
+  } else {
+    // Widening twice is cheaper than the registers that would keep the floats.
+    float values[kCount];
+    if (centres) {
+#pragma unroll
+      for (const Pack<Bits, kCount>& pack : packs) {
+        pack.Widen(args.dtype, values);
+#pragma unroll
+        for (const float value : values) mean += value;
+      }
+      mean = __fdividef(plan.team.Reduce(mean), static_cast<float>(plan.WidthOf(share.segment)));
+    }
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      packs[i].Widen(args.dtype, values);
+      const float centre = i < share.packs ? mean : 0;
+#pragma unroll
+      for (const float value : values) squares = fmaf(value - centre, value - centre, squares);
+    }
+    squares = plan.team.Reduce(squares);
+    if (plan.phase == RowPhase::kMeasure) {
+      plan.SaveMeasure(share, mean, squares);
+      return false;
+    }
+  }
+  result = {mean, rsqrtf(__fdividef(squares, width) + args.norm.epsilon)};
+  return true;
+}
+
+template <class Schedule, class Bits, int kCount, int kLoads, bool kGroups>
+__global__ __launch_bounds__(kMaxBlockThreads, 2) void NormRows(const NormKernelArgs args) {
+  using Elements = Pack<Bits, kCount>;
+  Schedule::ReleaseNext();
+  const RowShare share = args.plan.Share<kCount>();
+  int64_t sample = share.row;
+  const int64_t group = kGroups ? args.groups.Split(sample) : 0;
+  const auto start = [&](const backend::Rows& rows) {
+    return sample * rows.stride + group * args.plan.width;
+  };
+  // In a group norm the elements of a pack are of one channel.
+  constexpr int kWeights = kGroups ? 1 : kCount;
+  using Weights = Pack<Bits, kWeights>;
+  Weights gains[kLoads];
+  Weights biases[kLoads];
+  const auto load_weights = [&](const void* data, Weights(&weights)[kLoads]) {
+    const int count = data == nullptr ? 0 : share.packs;
+    if constexpr (kGroups) {
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) {
+        int64_t channel = share.Column(i);
+        args.channel_size.Split(channel);
+        weights[i] = {};
+        if (i < count) weights[i] = Weights::Load(data, group * args.group_channels + channel);
+      }
+    } else {
+      LoadShare(data, 0, share, count, weights);
+    }
+  };
+  // The weights are read as early as there are registers for them.
+  constexpr bool kEarly = kLoads == 1;
+  if (kEarly) {
+    load_weights(args.norm.weight, gains);
+    load_weights(args.norm.bias, biases);
+  }
+
+  Schedule::WaitForPrevious();
+  Elements packs[kLoads];
+  LoadShare(args.x.data, start(args.x), share, share.packs, packs);
+  if (!kGroups && args.residual.data != nullptr) {
+    Elements residual[kLoads];
+    LoadShare(args.residual.data, start(args.residual), share, share.packs, residual);
+    const bool saves = args.sum.data != nullptr && args.plan.phase != RowPhase::kMeasure;
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      float sums[kCount];
+      float terms[kCount];
+      packs[i].Widen(args.dtype, sums);
+      residual[i].Widen(args.dtype, terms);
+#pragma unroll
+      for (int e = 0; e < kCount; ++e) sums[e] += terms[e];
+      packs[i] = Elements::Round(args.dtype, sums);
+      if (saves && i < share.packs)
+        packs[i].Store(args.sum.data, start(args.sum) + share.Column(i));
+    }
+  }
+  if (!kEarly) load_weights(args.norm.weight, gains);
+  Standardisation row = {};
+  if (!MeasureNorm(args, share, packs, row)) return;
+
+  const auto rescale = [&](bool biased) {
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      float values[kCount];
+      float gain[kWeights];
+      float bias[kWeights] = {};
+      packs[i].Widen(args.dtype, values);
+      gains[i].Widen(args.dtype, gain);
+      if (biased) biases[i].Widen(args.dtype, bias);
+#pragma unroll
+      for (int e = 0; e < kCount; ++e) {
+        values[e] = fmaf((values[e] - row.mean) * row.scale,
+                         gain[e % kWeights] + args.norm.weight_offset, bias[e % kWeights]);
+      }
+      packs[i] = Elements::Round(args.dtype, values);
+    }
+  };
+  if (args.norm.bias == nullptr) {
+    rescale(false);
+  } else {
+    if (!kEarly) load_weights(args.norm.bias, biases);
+    rescale(true);
+  }
+  StoreShare(args.y.data, start(args.y), share, packs);
+}
+
+// The size of a pack, if every run of `run` elements in the rows is whole packs, and otherwise 1.
+inline int NormPackSize(DType dtype, int64_t run, std::initializer_list<backend::Rows> all) {
+  const auto element = static_cast<int64_t>(SizeOf(dtype));
+  bool wide = IsVectorAligned(nullptr, run * element);
+  for (const backend::Rows& rows : all) wide &= IsVectorAligned(rows.data, rows.stride * element);
+  return wide ? static_cast<int>(sizeof(uint4) / element) : 1;
+}
+
+inline RowCut CutOf(const backend::NormParams& p, const DeviceProperties& device) {
+  return {p.rows, p.width, NormPackSize(p.dtype, p.width, {p.x, p.y, p.residual, p.sum}), device};
+}
+
+inline RowCut CutOf(const backend::GroupNormParams& p, const DeviceProperties& device) {
+  return {p.batch * p.groups, p.group_channels * p.channel_size,
+          NormPackSize(p.dtype, p.channel_size, {p.x, p.y}), device};
+}
+
+template <class Schedule, bool kGroups>
+backend::Result LaunchNormRows(const NormKernelArgs& args, int loads,
+                               const backend::KernelContext& context) {
+  const auto kernel = VisitBits(args.dtype, [&](auto bits) {
+    using Bits = decltype(bits);
+    if (loads == kNarrowRowLoads) return &NormRows<Schedule, Bits, 1, kNarrowRowLoads, kGroups>;
+    if (loads == kWideRowLoads)
+      return &NormRows<Schedule, Bits, kVectorSize<Bits>, kWideRowLoads, kGroups>;
+    return &NormRows<Schedule, Bits, kVectorSize<Bits>, 1, kGroups>;
+  });
+  return LaunchRows<Schedule>(kernel, args, context);
+}
+
+template <class Schedule>
+backend::Result LaunchNorm(const backend::NormParams& p, const backend::KernelContext& context) {
+  const RowCut cut = CutOf(p, *context.properties);
+  return LaunchNormRows<Schedule, false>(
+      {{cut, context.scratch}, p.dtype, p.x, p.y, p.residual, p.sum, p.norm}, cut.loads, context);
+}
+
+template <class Schedule>
+backend::Result LaunchGroupNorm(const backend::GroupNormParams& p,
+                                const backend::KernelContext& context) {
+  const RowCut cut = CutOf(p, *context.properties);
+  NormKernelArgs args = {{cut, context.scratch}, p.dtype, p.x, p.y, {}, {}, p.norm};
+  args.groups = Divisor::Of(p.groups);
+  args.channel_size = Divisor::Of(p.channel_size);
+  args.group_channels = p.group_channels;
+  return LaunchNormRows<Schedule, true>(args, cut.loads, context);
+}
+
+}  // namespace reprise::gpu::tensor
+
+#endif  // REPRISE_GPU_KERNELS_TENSOR_NORM_H_

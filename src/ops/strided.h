@@ -1,0 +1,45 @@
+// Checks and conversions for operators that take any rank and strides.
+#ifndef REPRISE_OPS_STRIDED_H_
+#define REPRISE_OPS_STRIDED_H_
+
+#include <cstdint>
+#include <initializer_list>
+
+#include "ops/arguments.h"
+
+namespace reprise::ops {
+
+static_assert(backend::kMaxAxes == TensorView::kMaxRank);
+
+inline backend::Elements ElementsOf(const TensorView& view) { return {view.data(), view.dtype()}; }
+
+// The index space of the first view, which the others share or are absent from.
+template <class... Views>
+backend::Strided<1 + sizeof...(Views)> StridedOf(const TensorView& first, const Views&... others) {
+  backend::Strided<1 + sizeof...(Views)> shape;
+  for (int axis = first.rank() - 1; axis >= 0; --axis) {
+    shape.Add({first.dim(axis), {first.stride(axis), others.stride(axis)...}});
+  }
+  shape.Simplify();
+  return shape;
+}
+
+// `axis` of `view`, which counts from the end if it is negative.
+absl::StatusOr<int> ResolveAxis(const char* name, const TensorView& view, int axis);
+
+// That `view` is present and has this dtype.
+absl::Status CheckDType(const char* name, const TensorView& view, DType dtype);
+
+// `view`, broadcast to the shape of `target`.
+absl::StatusOr<TensorView> BroadcastTo(const char* name, const TensorView& view,
+                                       const char* target_name, const TensorView& target);
+
+// CheckOutput, for views that may interleave on any axis. The output may be the very elements of a
+// view in `replaceable`.
+absl::Status CheckOutputApart(const char* name, const TensorView& output,
+                              std::initializer_list<const TensorView*> inputs,
+                              std::initializer_list<const TensorView*> replaceable = {});
+
+}  // namespace reprise::ops
+
+#endif  // REPRISE_OPS_STRIDED_H_
