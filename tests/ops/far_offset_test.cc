@@ -1,5 +1,6 @@
 #include <functional>
 
+#include "absl/strings/match.h"
 #include "ops/harness.h"
 #include "reprise/ops/cache.h"
 #include "reprise/ops/rope.h"
@@ -94,6 +95,50 @@ TEST_F(FarOffsetTest, AttentionRopeAndCacheOperators) {
     REPRISE_RETURN_IF_ERROR(ops::SwapPagesOut(stream(), host, x, order.Vector()));
     return ops::SwapPagesIn(stream(), y, host, order.Vector());
   });
+}
+
+TEST_F(FarOffsetTest, TensorOperators) {
+  const ops::Weight scale = WeightOf(kType, {kWidth}, Random(kType, kWidth));
+  const ops::NormArgs norm = {ops::NormKind::kLayer, &scale};
+  const Matrix rows = Integers({2, 0, 2});
+  CheckRows([&](auto y, auto x) { return ops::AddNorm(stream(), y, x, y, x, norm); });
+  CheckRows([&](auto y, auto x) { return ops::GroupNorm(stream(), y, x, 4, norm); });
+  CheckRows([&](auto y, auto x) { return ops::Softmax(stream(), y, y, {1, x, true}); });
+  CheckRows([&](auto y, auto x) { return ops::Add(stream(), y, y, x); });
+  CheckRows([&](auto y, auto x) {
+    return ops::Concat(stream(), y, {x.Slice(0, 1, 2), x.Slice(0, 0, 1)}, 0);
+  });
+  CheckRows([&](auto y, auto x) { return ops::IndexSelect(stream(), y, x, rows.Vector(), 0); });
+  CheckRows([&](auto y, auto x) { return ops::Sum(stream(), y.Select(1, 0), x, 1); });
+  CheckRows([&](auto y, auto x) { return ops::Mean(stream(), y.Select(0, 2), x, 0); });
+  CheckRows([&](auto y, auto x) {
+    return ops::Max(stream(), y.Select(0, 2).Select(0, 0), x, ops::kAllAxes);
+  });
+}
+
+// Not only far apart but as many, which only a real GPU gets through quickly.
+TEST_F(FarOffsetTest, RowsTimesWidthPass2To31) {
+  if (TestDevice().backend() == "cpu" ||
+      absl::StrContains(TestDevice().properties().name, "stand-in")) {
+    GTEST_SKIP() << "it takes a GPU";
+  }
+  constexpr int64_t kRows = kFar / kWidth + 2;
+  const TensorView all(buffer_, kType, {kRows, kWidth});
+  const Matrix row = MatrixOf(kType, 1, Random(kType, kWidth));
+  const Matrix last(stream(), kType, 1, kWidth);
+  const Matrix highest(stream(), kType, 1, kWidth);
+  const ops::Weight scale = WeightOf(kType, {kWidth}, Random(kType, kWidth));
+  ASSERT_OK(ops::Convert(stream(), all, row.view().Broadcast(all.shape())));
+  for (const TensorView& x : {all, row.view()}) {
+    ASSERT_OK(ops::RmsNorm(stream(), x, x, scale, 1e-5F));
+    ASSERT_OK(ops::Softmax(stream(), x, x));
+  }
+  for (const TensorView& x : {all.Slice(0, kRows - 1, 1), row.view()})
+    ASSERT_OK(ops::Add(stream(), x, x, 1));
+  ASSERT_OK(ops::Convert(stream(), last, all.Slice(0, kRows - 1, 1)));
+  ASSERT_OK(ops::Max(stream(), highest, all, 0));
+  EXPECT_TRUE(Matches(last.Read(), row.Read(), {0, 2 * RoundingError(kType)}));
+  EXPECT_EQ(highest.Read(), last.Read());
 }
 
 TEST_F(FarOffsetTest, SequenceInTheLastPage) {
