@@ -10,11 +10,15 @@
 
 namespace reprise::gpu {
 
-inline constexpr int kStepInputs = 2;  // Elements of q, k and v that a thread fetches.
+inline constexpr int kStepThreads = 256;  // At most.
+
+// The elements of q, k and v that a thread fetches.
+template <int kKeyLimit>
+inline constexpr int kStepInputs = (2 * kKeyLimit + backend::kMaxDeltaHeadSize) / kStepThreads;
 
 // The rows of the state that a thread holds at once.
 template <int kKeyLimit>
-inline constexpr int kStepRows = backend::kMaxDeltaHeadSize / kKeyLimit;
+inline constexpr int kStepRows = 512 / kKeyLimit;
 
 // A block stages q and k, each padded to kKeyLimit, and then v. This is the column of qkv that goes
 // to `index` there, or -1.
@@ -28,8 +32,8 @@ __device__ __forceinline__ int StagedColumn(const backend::DeltaParams& params,
 }
 
 template <class Schedule, class T, int kKeyLimit>
-__global__ __launch_bounds__(kMaxBlockThreads,
-                             2) void DeltaStep(const backend::DeltaParams params) {
+__global__ __launch_bounds__(kStepThreads, 2) void DeltaStep(const backend::DeltaParams params) {
+  constexpr int kInputs = kStepInputs<kKeyLimit>;
   constexpr int kRows = kStepRows<kKeyLimit>;
   constexpr int kStaged = 2 * kKeyLimit + backend::kMaxDeltaHeadSize;
   using State = StateRows<kKeyLimit, kRows>;
@@ -69,19 +73,19 @@ __global__ __launch_bounds__(kMaxBlockThreads,
   const T gain = has_output && params.norm != nullptr ? static_cast<const T*>(params.norm)[thread]
                                                       : FromFloat<T>(1);
   const backend::DeltaColumns head_columns = backend::ColumnsOfHead(params, head);
-  int columns[kStepInputs];
+  int columns[kInputs];
 #pragma unroll
-  for (int i = 0; i < kStepInputs; ++i) {
+  for (int i = 0; i < kInputs; ++i) {
     columns[i] = StagedColumn<kKeyLimit>(params, head_columns, thread + i * threads);
   }
   const bool convolves = params.conv.weight != nullptr;
-  ConvStep<T, kStepInputs> conv = {};
+  ConvStep<T, kInputs> conv = {};
   if (convolves) conv.SumHistory(params.conv, slot, position, columns);
 
   Schedule::WaitForPrevious();
-  T inputs[kStepInputs];
+  T inputs[kInputs];
 #pragma unroll
-  for (int i = 0; i < kStepInputs; ++i) inputs[i] = RowOf<T>(params.qkv, row)[max(columns[i], 0)];
+  for (int i = 0; i < kInputs; ++i) inputs[i] = RowOf<T>(params.qkv, row)[max(columns[i], 0)];
   const bool gated = params.gate.data != nullptr;
   const T gate = has_output && gated ? RowOf<T>(params.gate, row)[output] : FromFloat<T>(0);
   // The last group has the least to fetch, so it works out the gates for all.
@@ -96,7 +100,7 @@ __global__ __launch_bounds__(kMaxBlockThreads,
   // Of the heads that share a query and key, the first keeps them for the convolution.
   const bool keeps_all = head % (params.value_heads / params.key_heads) == 0;
 #pragma unroll
-  for (int i = 0; i < kStepInputs; ++i) {
+  for (int i = 0; i < kInputs; ++i) {
     const int index = thread + i * threads;
     if (convolves && columns[i] >= 0) {
       if (keeps_all || index >= 2 * kKeyLimit) {
@@ -162,9 +166,10 @@ backend::Result LaunchDeltaStep(const backend::DeltaParams& params,
   return VisitKeyLimit(params, [&](auto limit) {
     using Limit = decltype(limit);
     const int for_state = DivideUp(params.value_size, kStepRows<Limit::value>) * kTeamLanes;
-    const int for_inputs = DivideUp(2 * Limit::value + params.value_size, kStepInputs);
-    const int threads = WholeWarps(std::min(std::max(for_state, for_inputs), kMaxBlockThreads),
-                                   *context.properties);
+    const int for_inputs =
+        DivideUp(2 * Limit::value + params.value_size, kStepInputs<Limit::value>);
+    const int threads =
+        WholeWarps(std::min(std::max(for_state, for_inputs), kStepThreads), *context.properties);
     const auto kernel = VisitFloatType(params.dtype, [](auto element) {
       return &DeltaStep<Schedule, decltype(element), Limit::value>;
     });

@@ -312,11 +312,11 @@ class DeltaRule {
 };
 
 // Values of size 1. Keys are short enough to keep the rule stable without their norm; with it, each
-// row's have a size of their own. They may all point nearly one way, as a model's often do.
+// row's have a size of their own. `aligned` ones all point nearly one way.
 Numbers PickQkv(Case& c, DType dtype, int64_t rows, const DeltaShape& shape, bool normalize,
-                bool convolves) {
+                bool convolves, bool aligned) {
   const bool any_size = normalize && !convolves && c.Flag("keys of any size", 0.3);
-  const double mean = c.Flag("aligned keys", 0.3) ? 3 : 0;
+  const double mean = aligned ? 3 : 0;
   Numbers qkv;
   for (int64_t row = 0; row < rows; ++row) {
     double size = normalize ? 1 : 1 / std::sqrt(9 * shape.key_size);
@@ -372,8 +372,10 @@ void CheckGatedDeltaNet(Case& c, const DeltaShape& shape, int64_t most_sequences
                             conv->states().values, Strides::kOuter);
     args.conv.states = *fused_states;
   }
-  const Operand& qkv = sequences.Input(c, "qkv", dtype, shape.channels(),
-                                       PickQkv(c, dtype, rows, shape, normalize, convolves));
+  const bool aligned = c.Flag("aligned keys", 0.3);
+  const Operand& qkv =
+      sequences.Input(c, "qkv", dtype, shape.channels(),
+                      PickQkv(c, dtype, rows, shape, normalize, convolves, aligned));
   args.qkv = qkv;
   const WeightOperand& norm =
       c.Flag("norm") ? c.Weight(dtype, {shape.value_size}, 0.2, 1) : c.NoWeight();
@@ -399,9 +401,11 @@ void CheckGatedDeltaNet(Case& c, const DeltaShape& shape, int64_t most_sequences
     c.Check(*fused_states, c.Read(conv->states()));
   }
   const Numbers inputs = conv ? c.Read(*convolved) : qkv.values;
-  const bool rounds = longest > 0 && c.on_real_gpu();  // Tensor cores round their operands.
+  // Tensor cores round five operands. Where keys are aligned, as an activation also makes them, the
+  // errors of a whole chunk add up: the same roundings in exact arithmetic reach 14 times one.
+  const double gain = longest == 0 || !c.on_real_gpu() ? 0 : aligned || convolves ? 16 : 4;
   const Tolerance of_state =
-      Computed(DType::kF32, shape.key_size + longest) + Intermediate(dtype, rounds ? 4 : 0);
+      Computed(DType::kF32, shape.key_size + longest) + Intermediate(dtype, gain);
   const Numbers raw = rule.CheckStates(c, inputs, of_state);
   Tolerance of_output = of_state + Computed(dtype, 1, 0);
   of_output.absolute *= rule.scale();
