@@ -31,9 +31,10 @@ reprise_add_table_test(ops_table 0 1 BACKENDS cpu cuda)
 reprise_add_table_test(ops_table_portable 0 1 BACKENDS cuda ENVIRONMENT REPRISE_KERNELS=portable)
 reprise_add_table_test(ops_table_portable 0 8 BACKENDS cpu ENVIRONMENT REPRISE_KERNELS=portable)
 
+# Between them, the stand-ins run every case.
 set(first 0)
 foreach(standin cuda corex qy musa4 s80 musa5)
-  reprise_add_table_test(ops_table ${first} 12 BACKENDS standin_${standin})
+  reprise_add_table_test(ops_table ${first} 6 BACKENDS standin_${standin})
   math(EXPR first "${first} + 1")
 endforeach()
 
