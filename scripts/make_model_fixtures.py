@@ -85,6 +85,13 @@ def with_mask_buffer(tensors: Tensors) -> Tensors:
     return without_prefix(tensors) | {"h.0.attn.bias": torch.ones(1, 1, 8, 8, dtype=torch.bool)}
 
 
+def with_f32_routers(tensors: Tensors) -> Tensors:
+    """As transformers saves a MiniCPM5 that it has loaded."""
+    return {
+        name: tensor.float() if ".mlp.gate." in name else tensor for name, tensor in tensors.items()
+    }
+
+
 def beside_other_models(tensors: Tensors) -> Tensors:
     """As Qwen3.5 is published: with a vision tower, a multi-token predictor, and some f32."""
     others = ["model.visual.blocks.0.norm1.weight", "mtp.layers.0.mlp.experts.0.up_proj.weight"]
@@ -296,6 +303,7 @@ CHECKPOINTS = {
         sizes(16, 2, 1, 16, tied=True)
         | MINICPM5_MOE
         | {"first_k_dense_replace": 0, "n_shared_experts": 2, "attention_bias": True},
+        edit=with_f32_routers,
         fused=True,
         extras={"older_keys": {"mlp_layer_types": None, "first_k_dense_replace": 0}},
     ),
@@ -467,7 +475,7 @@ def first_close_routing(model: Any, ids: list[int]) -> int | None:
 
 
 def choose_prompt(checkpoint: str) -> list[int]:
-    """Random tokens, redrawn until no routing is a near tie, which 16 bits could break either way."""
+    """Random tokens, redrawn until no routing is a near tie that 16 bits could break either way."""
     model = load(FIXTURES / checkpoint)
     generator = seeded(checkpoint)
     prompt: list[int] = torch.randint(256, (PROMPT_TOKENS,), generator=generator).tolist()
@@ -477,7 +485,9 @@ def choose_prompt(checkpoint: str) -> list[int]:
             if (close := first_close_routing(model, prompt[start:])) is not None:
                 return start + close
         tokens = decode_greedily(model, prompt, NEW_TOKENS).argmax(-1).tolist()
-        return None if first_close_routing(model, prompt + tokens) is None else -1
+        if first_close_routing(model, prompt + tokens) is None:
+            return None
+        return -int(torch.randint(1, 4, (), generator=generator))  # Leads to another output.
 
     while (position := position_to_redraw()) is not None:
         prompt[position] = int(torch.randint(256, (), generator=generator))

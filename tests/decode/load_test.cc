@@ -120,6 +120,17 @@ TEST(Load, TheDefaultDtypeIsTheCheckpoints) {
   EXPECT_EQ(ValueOf(tiny.Load()).plan().dtype, DType::kF32);
 }
 
+TEST(Load, ASigmoidRouterStoredInF32StaysSo) {
+  const auto f32_bytes = [](const char* name) {
+    const TinyModel tiny(name);
+    return 2 * ValueOf(tiny.Load(Limits(1, DType::kBf16))).plan().weight_bytes -
+           ValueOf(tiny.Load(Limits(1))).plan().weight_bytes;
+  };
+  // Two layers of 8 experts, each with a correction bias, and in the second model 16 weights.
+  EXPECT_EQ(f32_bytes("minicpm5_moe"), sizeof(float) * 2 * 8);
+  EXPECT_EQ(f32_bytes("minicpm5_moe_fused"), sizeof(float) * 2 * 8 * 17);
+}
+
 TEST(Load, ATiedHeadIsHeldOnce) {
   const decode::MemoryPlan tied = ValueOf(TinyModel("qwen3").Load()).plan();
   EXPECT_EQ(ValueOf(TinyModel("qwen3_head_copy").Load()).plan().weight_bytes, tied.weight_bytes);

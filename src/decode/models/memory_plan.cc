@@ -37,10 +37,10 @@ std::array<size_t, 6> PassBytesPerRow(const ModelConfig& config, DType dtype) {
       sizeof(float) * std::max({config.hidden, config.qkv_bias ? widths.mixer_input : 0,
                                 (config.gated_mlp ? 2 : 1) * widths.mlp});
   if (counts.experts > 0) {
-    // Each choice has a copy of its input, its inner values and its output.
+    // Each choice has a copy of its input, which its output replaces, and its inner values.
     const ExpertConfig& experts = config.experts;
-    const size_t choice = (2 * config.hidden + experts.intermediate) * element;
-    const size_t sums = (experts.count + 3 * experts.shared_intermediate + 2 * config.hidden);
+    const size_t choice = (config.hidden + experts.intermediate) * element;
+    const size_t sums = experts.count + 3 * experts.shared_intermediate + config.hidden;
     scratch = std::max(scratch, experts.per_token * choice + sums * sizeof(float));
   }
   if (counts.delta_net > 0) {

@@ -14,6 +14,7 @@ struct MlpNames {
 
 struct ExpertNames {
   std::string router;
+  bool router_is_f32 = false;   // The checkpoint stores it so, and the family keeps it so.
   std::string correction_bias;  // A tensor's whole name, as are the next two.
   std::string fused_gate_up;
   std::string fused_down;

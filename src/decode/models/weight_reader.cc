@@ -90,11 +90,23 @@ void AdaptLayerNames(const std::vector<std::string>& stored, TensorNames& names)
   }
 }
 
+bool StoresF32Router(const Checkpoint& checkpoint, const TensorNames& names, int64_t layer) {
+  const absl::StatusOr<StoredTensor> router = checkpoint.Find(
+      absl::StrCat(names.prefix, names.layers, ".", layer, ".", names.experts.router, ".weight"));
+  return router.ok() && router->dtype == DType::kF32;
+}
+
 }  // namespace
 
 absl::Status AdaptToCheckpoint(const Checkpoint& checkpoint, TensorNames& names,
                                ModelConfig& config) {
   AdaptLayerNames(checkpoint.Names(), names);
+  // transformers never narrows a sigmoid router. One stored in 16 bits has nothing to keep.
+  if (config.experts.score == ops::RouterScore::kSigmoid) {
+    for (int64_t layer = 0; layer < config.layers; ++layer) {
+      if (StoresF32Router(checkpoint, names, layer)) names.experts.router_is_f32 = true;
+    }
+  }
   const std::string head_name = names.head + ".weight";
   const std::string embedding_name = names.prefix + names.embedding + ".weight";
   if (!config.tied_head || !checkpoint.Contains(head_name)) return absl::OkStatus();

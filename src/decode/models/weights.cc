@@ -125,7 +125,7 @@ class WeightLister {
   void AddExperts(LayerWeights& layer) {
     const ExpertConfig& experts = config_.experts;
     const ExpertNames& names = names_.experts;
-    Add(layer.router, {{names.router, experts.count}}, config_.hidden);
+    Add(layer.router, {{names.router, experts.count}}, config_.hidden).is_f32 = names.router_is_f32;
     if (experts.score == ops::RouterScore::kSigmoid) {
       AddF32Vector(layer.correction_bias, names.correction_bias, experts.count).deviation = 0.002F;
     }
