@@ -5,5 +5,6 @@ reprise_add_library(decode
   models/weight_reader.cc models/weights.cc)
 target_link_libraries(reprise_decode PUBLIC reprise::ops
                       PRIVATE absl::str_format nlohmann_json::nlohmann_json)
+add_subdirectory(chat)
 add_subdirectory(checkpoint)
 add_subdirectory(tokenizer)
