@@ -1,73 +1,83 @@
-// Wide matrix products: the vendor's BLAS where it takes them, and otherwise the portable kernel.
+// Matrix products: the vendor's BLAS where it takes them, and otherwise the portable kernel.
 #include "gpu/portable_kernels.h"
+#include "gpu/tiled_matmul.h"
 
-#if REPRISE_GPU_BLAS == 0
-
-void reprise::gpu::AddMatmul(backend::Kernels& kernels) {
-  kernels.portable.matmul = {&LaunchTiledMatmul};
-}
-
-#else
-
-#include <climits>
-
+#if REPRISE_GPU_BLAS != 0
 #include "gpu_quirks.h"
 #if REPRISE_GPU_PROVEN
 #include "gpu/blas_workspace.h"
 #else
 #include "gpu/blas_pool.h"
 #endif
+#endif
 
 namespace reprise::gpu {
 namespace {
 
-bool SuitsBlas(const backend::MatmulParams& params, const DeviceProperties& device) {
-  return params.rows <= INT_MAX && params.inputs <= INT_MAX && params.outputs <= INT_MAX &&
-         (params.dtype != DType::kBf16 || device.Supports(Feature::kBf16));
+#if REPRISE_GPU_BLAS == 0
+
+constexpr backend::CaptureSetUp kBlasCaptureSetUp;
+constexpr auto LaunchGemm = &LaunchTiledMatmul;  // NOLINT(readability-identifier-naming)
+size_t GemmScratch(const backend::GemmParams& /*p*/, const DeviceProperties& /*device*/) {
+  return 0;
+}
+
+#else
+
+// Below this many multiplications, a call for each of a batch costs more than the portable kernel.
+constexpr float kLeastWorkOfACall = 1 << 21;
+
+bool SuitsBlas(const backend::GemmParams& p, const DeviceProperties& device) {
+  const float work = static_cast<float>(p.m * p.n) * static_cast<float>(p.k);
+  return FitsBlas(p) && (p.dtype != DType::kBf16 || device.Supports(Feature::kBf16)) &&
+         (p.batch == 1 || kBlasTakesBatches || work >= kLeastWorkOfACall);
 }
 
 // A library that cannot be told to keep partial sums in f32 is given an f32 output.
-bool NeedsF32Output(const backend::MatmulParams& params) {
-  return REPRISE_GPU_BLAS_WIDE_SUMS == 0 && params.y_dtype != DType::kF32;
+bool SumsInScratch(const backend::GemmParams& p) {
+  return p.hide_c || (REPRISE_GPU_BLAS_WIDE_SUMS == 0 && p.c_dtype != DType::kF32);
 }
 
-size_t MatmulScratch(const backend::MatmulParams& params, const DeviceProperties& device) {
-  if (!SuitsBlas(params, device)) return 0;
-  const auto sums = static_cast<size_t>(NeedsF32Output(params) ? params.rows * params.outputs : 0);
+size_t GemmScratch(const backend::GemmParams& p, const DeviceProperties& device) {
+  if (!SuitsBlas(p, device)) return 0;
+  const auto sums = static_cast<size_t>(SumsInScratch(p) ? p.batch * p.m * p.n : 0);
   return kBlasWorkspaceBytes + sums * sizeof(float);
 }
 
-backend::Result LaunchBlas(const backend::MatmulParams& params,
-                           const backend::KernelContext& context) {
-  if (!NeedsF32Output(params)) return MultiplyWithBlas(params, context);
-  backend::MatmulParams wide = params;
-  wide.y_dtype = DType::kF32;
-  wide.y = {static_cast<char*>(context.scratch) + kBlasWorkspaceBytes, params.outputs};
+backend::Result LaunchBlas(const backend::GemmParams& p, const backend::KernelContext& context) {
+  if (!SumsInScratch(p)) return MultiplyWithBlas(p, context);
+  backend::GemmParams wide = p;
+  wide.c_dtype = DType::kF32;
+  wide.c = {static_cast<char*>(context.scratch) + kBlasWorkspaceBytes, p.n, 1, p.m * p.n};
+  wide.alpha = 1;
+  wide.beta = 0;
   REPRISE_GPU_TRY(MultiplyWithBlas(wide, context));
-  return LaunchConvert({params.rows,
-                        params.outputs,
-                        {wide.y.data, DType::kF32, wide.y.stride, 1},
-                        {params.y.data, params.y_dtype, params.y.stride, 1}},
-                       context);
+  return LaunchStoreSums(p, static_cast<const float*>(wide.c.data), context);
 }
 
-backend::Result LaunchMatmul(const backend::MatmulParams& params,
-                             const backend::KernelContext& context) {
-  if (SuitsBlas(params, *context.properties)) {
+backend::Result LaunchGemm(const backend::GemmParams& p, const backend::KernelContext& context) {
+  if (SuitsBlas(p, *context.properties)) {
     // Which types and shapes a library implements shows only when it is asked.
-    const backend::Result result = LaunchBlas(params, context);
+    const backend::Result result = LaunchBlas(p, context);
     if (result.code != Code::kUnsupported) return result;
   }
-  return LaunchTiledMatmul(params, context);
+  return LaunchTiledMatmul(p, context);
 }
+
+#endif
 
 }  // namespace
 
 void AddMatmul(backend::Kernels& kernels) {
-  kernels.portable.matmul = {&LaunchMatmul, nullptr, &MatmulScratch};
+  const auto launch = [](const backend::MatmulParams& p, const backend::KernelContext& context) {
+    return LaunchGemm(backend::AsGemm(p), context);
+  };
+  const auto scratch = [](const backend::MatmulParams& p, const DeviceProperties& device) {
+    return GemmScratch(backend::AsGemm(p), device);
+  };
+  kernels.portable.gemm = {LaunchGemm, nullptr, &GemmScratch};
+  kernels.portable.matmul = {launch, nullptr, scratch};
   kernels.capture = kBlasCaptureSetUp;
 }
 
 }  // namespace reprise::gpu
-
-#endif

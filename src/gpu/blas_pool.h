@@ -37,7 +37,7 @@ class BlasPool {
     return (*pools)[device];
   }
 
-  backend::Result MultiplyEagerly(const backend::MatmulParams& params, NativeStream stream,
+  backend::Result MultiplyEagerly(const backend::GemmParams& params, NativeStream stream,
                                   const DeviceProperties& device) {
     const std::lock_guard lock(mutex_);
     Handle* handle = Bound(Use::kEager, stream);
@@ -55,7 +55,7 @@ class BlasPool {
 
   // A product on a forked stream is relayed to the capture's first stream and back, which also
   // keeps the branches of a graph from using the handle at once.
-  backend::Result MultiplyInCapture(const Handle& handle, const backend::MatmulParams& params,
+  backend::Result MultiplyInCapture(const Handle& handle, const backend::GemmParams& params,
                                     NativeStream stream) {
     const std::lock_guard lock(mutex_);
     REPRISE_GPU_TRY(Relay(handle, stream, handle.stream));
@@ -66,8 +66,7 @@ class BlasPool {
 
   // Nothing can be set up before someone else's capture, so it takes over the handle of the
   // stream's eager work. Nor does anything tell when such a graph is destroyed.
-  backend::Result MultiplyInForeignCapture(const backend::MatmulParams& params,
-                                           NativeStream stream) {
+  backend::Result MultiplyInForeignCapture(const backend::GemmParams& params, NativeStream stream) {
     const std::lock_guard lock(mutex_);
     Handle* handle = Bound(Use::kForeign, stream);
     if (handle == nullptr) handle = Bound(Use::kEager, stream);
@@ -170,18 +169,24 @@ class BlasPool {
     }
     REPRISE_GPU_TRY(REPRISE_GPU_CALL(MemsetAsync, warm_memory_, 0, kBytes, warm_stream_));
     REPRISE_GPU_TRY(Bind(handle, warm_stream_));
+    const backend::MatrixBatch zeros = {warm_memory_, kSide, 1, 0};
+    void* const sums = static_cast<char*>(warm_memory_) + kBytes;
     backend::Result result;
     for (const DType dtype : {DType::kF32, DType::kF16, DType::kBf16}) {
       if (!result.ok() || (dtype == DType::kBf16 && !device.Supports(Feature::kBf16))) break;
-      result = Gemm(handle.native, {dtype,
-                                    DType::kF32,
-                                    kSide,
-                                    kSide,
-                                    kSide,
-                                    {warm_memory_, kSide},
-                                    warm_memory_,
-                                    {static_cast<char*>(warm_memory_) + kBytes, kSide}});
-      if (result.code == Code::kUnsupported) result = {};
+      for (int64_t batch = 1; result.ok() && batch <= 2; ++batch) {
+        const int64_t rows = kSide / batch;
+        result = Gemm(handle.native, {dtype,
+                                      DType::kF32,
+                                      batch,
+                                      rows,
+                                      kSide,
+                                      kSide,
+                                      zeros,
+                                      zeros.Transposed(),
+                                      {sums, kSide, 1, rows * kSide}});
+        if (result.code == Code::kUnsupported) result = {};
+      }
     }
     REPRISE_GPU_TRY(REPRISE_GPU_CALL(StreamSynchronize, warm_stream_));
     return result;
@@ -197,7 +202,7 @@ class BlasPool {
 inline constexpr size_t kBlasWorkspaceBytes = 0;
 inline constexpr backend::CaptureSetUp kBlasCaptureSetUp = {&BlasPool::Prepare, &BlasPool::Release};
 
-inline backend::Result MultiplyWithBlas(const backend::MatmulParams& params,
+inline backend::Result MultiplyWithBlas(const backend::GemmParams& params,
                                         const backend::KernelContext& context) {
   BlasPool& pool = BlasPool::Of(context.device);
   const auto stream = static_cast<NativeStream>(context.stream);

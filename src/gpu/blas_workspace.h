@@ -26,7 +26,7 @@ struct SharedBlas {
   NativeBlas native = nullptr;
 };
 
-inline backend::Result MultiplyWithBlas(const backend::MatmulParams& params,
+inline backend::Result MultiplyWithBlas(const backend::GemmParams& params,
                                         const backend::KernelContext& context) {
   SharedBlas& handle = SharedBlas::Of(context.device);
   const std::lock_guard lock(handle.mutex);

@@ -19,8 +19,6 @@ void AddMatmul(backend::Kernels& kernels);
 // Parts of the matrix product.
 backend::Result LaunchConvert(const backend::ConvertParams& params,
                               const backend::KernelContext& context);
-backend::Result LaunchTiledMatmul(const backend::MatmulParams& params,
-                                  const backend::KernelContext& context);
 
 backend::Result LaunchLogProbability(const backend::LogProbabilityParams& params,
                                      const backend::KernelContext& context);

@@ -8,7 +8,7 @@ reprise_add_standin(cuda BACKEND cuda TITLE "CUDA 13" VERSION 13000
   ARCHITECTURE_FLAGS -gencode=arch=compute_ ARCHITECTURES 75 80 90
   ARCHITECTURE 80 LANES 32 SHARED_KIB 48
   HAS HOST_FUNC EXCHANGE_MODE CAPTURE_INFO_OF_7 INSTANTIATE_WITH_FLAGS UPDATE_WITH_INFO BF16
-      COMPUTE_TYPE BLAS_V2 BLAS_OF_11)
+      COMPUTE_TYPE BLAS_V2 BLAS_OF_11 BLAS_BATCHES)
 
 reprise_add_standin(corex BACKEND corex TITLE CoreX VERSION 10020
   LIBRARY_FOLDER lib64 RUNTIME libcudart.so.10.2 BLAS libcublas.so.10
@@ -16,10 +16,11 @@ reprise_add_standin(corex BACKEND corex TITLE CoreX VERSION 10020
   ARCHITECTURE_FLAGS --cuda-gpu-arch= ARCHITECTURES ivcore10 ivcore11
   ARCHITECTURE 71 LANES 64 SHARED_KIB 48 WIDEST_REPLAY 65536
   HAS HOST_FUNC EXCHANGE_MODE CAPTURE_INFO_OF_3 INSTANTIATE_WITH_LOG UPDATE_WITH_NODE BLAS_V2
-      BLAS_FUSSY
+      BLAS_BATCHES BLAS_FUSSY
   LACKS_STATUSES ${after_cuda_10} ${after_cuda_11})
 
-# Nothing public shows that QY has CUDA 11.7's capture ids or graph update, so this one does not.
+# Nothing public shows that QY has CUDA 11.7's capture ids, graph update or batched GEMM, so this
+# one does not.
 reprise_add_standin(qy BACKEND qy TITLE QY VERSION 11070 SUBDIRECTORY sdk
   LIBRARY_FOLDER lib RUNTIME libcurt.so BLAS libcublas.so
   COMPILER dlcc LANGUAGE cuda REQUIRED_FLAGS --cuda-path=<root>
@@ -40,12 +41,12 @@ set(musa BACKEND musa LIBRARY_FOLDER lib BLAS libmublas.so.1
 reprise_add_standin(musa4 ${musa} TITLE "MUSA 4" VERSION 40300 RUNTIME libmusart.so.4
   ARCHITECTURE 22 LANES 128 SHARED_KIB 72
   HAS HOST_FUNC CAPTURE_INFO_OF_6=musaStreamGetCaptureInfo_v2 INSTANTIATE_WITH_LOG BF16 COMPUTE_TYPE
-      BLAS_FUSSY)
+      BLAS_BATCHES BLAS_FUSSY)
 
 reprise_add_standin(musa5 ${musa} TITLE "MUSA 5" VERSION 50100 RUNTIME libmusart.so.5
   ARCHITECTURE 31 LANES 32 SHARED_KIB 48
   HAS HOST_FUNC EXCHANGE_MODE CAPTURE_INFO_OF_6=musaStreamGetCaptureInfo UPDATE_WITH_INFO BF16
-      COMPUTE_TYPE BLAS_FUSSY)
+      COMPUTE_TYPE BLAS_BATCHES BLAS_FUSSY)
 
 # The made-up vendor of examples/own_vendor. It has no BLAS, and no call that Reprise can do without.
 reprise_add_standin(acme BACKEND acme TITLE Acme VERSION 1000

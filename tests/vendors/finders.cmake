@@ -13,9 +13,12 @@ function(expect_forms tree backend)
   list(TRANSFORM ARGN PREPEND -DREPRISE_GPU_)
   expect(${ARGN})
 endfunction()
-expect_forms(three corex INSTANTIATE=2 UPDATE=2 CAPTURE_INFO=1 BLAS=2 BLAS_BF16=0 BLAS_WIDE_SUMS=0)
-expect_forms(three qy INSTANTIATE=2 UPDATE=0 CAPTURE_INFO=0 BLAS=1 BLAS_BF16=1 BLAS_WIDE_SUMS=1)
-expect_forms(three musa INSTANTIATE=2 UPDATE=0 CAPTURE_INFO=3 BLAS=1 BLAS_BF16=1 BLAS_WIDE_SUMS=0)
+expect_forms(three corex INSTANTIATE=2 UPDATE=2 CAPTURE_INFO=1 BLAS=2 BLAS_BATCHES=1
+             BLAS_BF16=0 BLAS_WIDE_SUMS=0)
+expect_forms(three qy INSTANTIATE=2 UPDATE=0 CAPTURE_INFO=0 BLAS=1 BLAS_BATCHES=0
+             BLAS_BF16=1 BLAS_WIDE_SUMS=1)
+expect_forms(three musa INSTANTIATE=2 UPDATE=0 CAPTURE_INFO=3 BLAS=1 BLAS_BATCHES=1
+             BLAS_BF16=1 BLAS_WIDE_SUMS=0)
 expect_forms(musa5 musa INSTANTIATE=1 UPDATE=1 CAPTURE_INFO=2 BLAS=1)
 
 # CoreX 3.2.3, by InfiniRT's name for the option. It keeps the default targets that it knows.

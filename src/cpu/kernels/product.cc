@@ -6,12 +6,16 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/product.cc"
 #include "hwy/foreach_target.h"
 // These come after it, to be compiled once for each instruction set.
-#include "cpu/kernels/vector-inl.h"
+#include "cpu/kernels/gemm-inl.h"
+#include "cpu/kernels/unfold-inl.h"
 
 namespace reprise::cpu::HWY_NAMESPACE {
 
 template <bool kBf16Pairs>
-void AddProductKernels(backend::Kernels& /*kernels*/) {}
+void AddProductKernels(backend::Kernels& kernels) {
+  Provide<RunGemm>(kernels.portable.gemm);
+  Provide<RunUnfold>(kernels.portable.unfold);
+}
 
 }  // namespace reprise::cpu::HWY_NAMESPACE
 

@@ -151,3 +151,29 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
        handle->workspace_bytes, handle->workspace == nullptr ? handle->scratch_in_use : nullptr});
   return error == Error::kNone ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }
+
+#ifdef STANDIN_BLAS_BATCHES
+// NOLINTBEGIN(google-runtime-int): the SDK's own signature.
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t transa,
+                                          cublasOperation_t transb, int m, int n, int k,
+                                          const void* alpha, const void* A, cudaDataType Atype,
+                                          int lda, long long strideA, const void* B,
+                                          cudaDataType Btype, int ldb, long long strideB,
+                                          const void* beta, void* C, cudaDataType Ctype, int ldc,
+                                          long long strideC, int batchCount,
+                                          STANDIN_SUM_TYPE computeType, cublasGemmAlgo_t algo) {
+  // NOLINTEND(google-runtime-int)
+  if (batchCount < 0) return CUBLAS_STATUS_INVALID_VALUE;
+  const int64_t input_size = Atype == CUDA_R_32F ? 4 : 2;
+  const int64_t output_size = Ctype == CUDA_R_32F ? 4 : 2;
+  cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
+  for (int i = 0; i < batchCount && status == CUBLAS_STATUS_SUCCESS; ++i) {
+    status = cublasGemmEx(handle, transa, transb, m, n, k, alpha,
+                          static_cast<const char*>(A) + i * strideA * input_size, Atype, lda,
+                          static_cast<const char*>(B) + i * strideB * input_size, Btype, ldb, beta,
+                          static_cast<char*>(C) + i * strideC * output_size, Ctype, ldc,
+                          computeType, algo);
+  }
+  return status;
+}
+#endif

@@ -84,6 +84,18 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
                             cudaDataType Btype, int ldb, const void* beta, void* C,
                             cudaDataType Ctype, int ldc, STANDIN_SUM_TYPE computeType,
                             cublasGemmAlgo_t algo);
+#ifdef STANDIN_BLAS_BATCHES
+// NOLINTBEGIN(google-runtime-int): the SDK's own signature.
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t transa,
+                                          cublasOperation_t transb, int m, int n, int k,
+                                          const void* alpha, const void* A, cudaDataType Atype,
+                                          int lda, long long strideA, const void* B,
+                                          cudaDataType Btype, int ldb, long long strideB,
+                                          const void* beta, void* C, cudaDataType Ctype, int ldc,
+                                          long long strideC, int batchCount,
+                                          STANDIN_SUM_TYPE computeType, cublasGemmAlgo_t algo);
+// NOLINTEND(google-runtime-int)
+#endif
 
 }  // extern "C"
 
