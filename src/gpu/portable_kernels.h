@@ -20,9 +20,6 @@ void AddMatmul(backend::Kernels& kernels);
 backend::Result LaunchConvert(const backend::ConvertParams& params,
                               const backend::KernelContext& context);
 
-backend::Result LaunchLogProbability(const backend::LogProbabilityParams& params,
-                                     const backend::KernelContext& context);
-
 // Defined in the vendor's folder, where the build has tuned kernels.
 void AddTunedAttentionKernels(backend::KernelTable& table);
 void AddTunedExpertKernels(backend::KernelTable& table);

@@ -8,8 +8,10 @@
 
 #include <cmath>
 
+#include "cpu/kernels/penalties-inl.h"
+#include "cpu/kernels/row_rooms.h"
 #include "cpu/kernels/vector-inl.h"
-#include "reprise/backend/kernel_math.h"
+#include "reprise/backend/selection_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
@@ -17,8 +19,7 @@ namespace reprise::cpu::HWY_NAMESPACE {
 // One row of logits.
 class Logits {
  public:
-  Logits(const backend::Rows& rows, int64_t row, int32_t size)
-      : data_(static_cast<const float*>(rows.data) + row * rows.stride), size_(size) {
+  Logits(const float* data, int32_t size) : data_(data), size_(size) {
     Floats peaks = Splat(-kInfinity);
     auto nan = hn::IsNaN(peaks);
     for (int64_t i = 0; i < size_; i += kLanes) {
@@ -57,6 +58,7 @@ class Logits {
       cut = RaiseCut(cut, (1.0 - settings.top_p) * total,
                      [&](int64_t i) HWY_ATTR { return hn::Load(kFloats, weights + i); });
     }
+    cut = std::max(cut, backend::MinPFloor(settings, peak_));
     return Draw(backend::DrawKey(settings.seed, position), settings.temperature, cut);
   }
 
@@ -151,38 +153,69 @@ class Logits {
   float peak_;
 };
 
-// A row of weights for each thread that can take part.
-inline size_t SampleScratch(const backend::SampleParams& p, const DeviceProperties& device) {
-  return sizeof(float) * RoundUp(p.vocabulary, kLanes) * (p.rows == 1 ? 1 : device.multiprocessors);
+// The row in f32, which `room` holds if it has to be converted.
+inline const float* WideLogits(const backend::LogitRows& logits, int64_t row, float* room) {
+  const void* const data = ElementAt(logits.dtype, logits.data, row * logits.stride);
+  if (logits.dtype == DType::kF32) return static_cast<const float*>(data);
+  Widen(logits.dtype, data, logits.vocabulary, room);
+  return room;
 }
 
-inline void SampleRow(const backend::SampleParams& p, int64_t row, float* weights) {
-  const int32_t position = p.positions[row];
-  if (position < 0) return;
-  const Logits logits(p.logits, row, p.vocabulary);
-  ops::SampledToken result{ops::kFailedToken, kNan};
-  if (logits.usable()) {
-    result.token = logits.Choose(p.settings[row], position, weights);
-    result.logprob = logits.LogProbability(result.token);
+// For the widened logits, the penalised ones and their weights.
+inline RowRooms<float> SampleRooms(const backend::SampleParams& p) {
+  return {p.logits.rows, 3 * RoundUp(p.logits.vocabulary, kLanes)};
+}
+
+inline size_t SampleScratch(const backend::SampleParams& p, const DeviceProperties& device) {
+  return SampleRooms(p).Bytes(device);
+}
+
+inline ops::SampledToken DrawRow(const backend::SampleParams& p, int64_t row, float* room) {
+  constexpr ops::SampledToken kFailed = {ops::kFailedToken, kNan};
+  const int32_t size = p.logits.vocabulary;
+  float* const penalised = room + RoundUp(size, kLanes);
+  float* const weights = penalised + RoundUp(size, kLanes);
+  const float* const data = WideLogits(p.logits, row, room);
+  const Logits plain(data, size);
+  Logits logits = plain;
+  if (const backend::Penalties penalties(p.settings[row]); penalties.any()) {
+    std::copy_n(data, size, penalised);
+    PenaliseRow(penalties, backend::CountsOfRow(p.counts, row), DType::kF32, penalised, size);
+    logits = Logits(penalised, size);
   }
-  p.tokens[row] = result.token;
-  p.positions[row] = logits.usable() && position < INT32_MAX ? position + 1 : -1;
-  p.history[row * p.history_slots + position % p.history_slots] = result;
+  if (!plain.usable() || !logits.usable()) return kFailed;
+  const int32_t token = logits.Choose(p.settings[row], p.positions[row], weights);
+  return {token, plain.LogProbability(token)};
 }
 
 inline void RunSample(const backend::SampleParams& p, void* scratch, Team& team) {
-  team.Run(p.rows, [&](int64_t begin, int64_t end, int thread) HWY_ATTR {
-    float* const weights = static_cast<float*>(scratch) + thread * RoundUp(p.vocabulary, kLanes);
-    for (int64_t row = begin; row < end; ++row) SampleRow(p, row, weights);
+  SampleRooms(p).Run(team, scratch, [&](int64_t row, float* room) HWY_ATTR {
+    const int32_t position = p.positions[row];
+    if (position < 0) return;
+    const ops::SampledToken result = DrawRow(p, row, room);
+    const bool drawn = result.token != ops::kFailedToken;
+    p.tokens[row] = result.token;
+    p.positions[row] = drawn && position < INT32_MAX ? position + 1 : -1;
+    p.history[row * p.history_slots + position % p.history_slots] = result;
+    int32_t* const counts = backend::CountsOfRow(p.counts, row);
+    if (drawn && counts != nullptr) AddToCount(counts[result.token], ops::TokenSource::kGenerated);
   });
 }
 
-inline void RunLogProbability(const backend::LogProbabilityParams& p, void* /*scratch*/,
-                              Team& team) {
-  ForEach(team, p.rows, p.vocabulary, [&](int64_t row) HWY_ATTR {
-    const Logits logits(p.logits, row, p.vocabulary);
+inline RowRooms<float> LogProbabilityRooms(const backend::LogProbabilityParams& p) {
+  return {p.logits.rows, p.logits.dtype == DType::kF32 ? 0 : RoundUp(p.logits.vocabulary, kLanes)};
+}
+
+inline size_t LogProbabilityScratch(const backend::LogProbabilityParams& p,
+                                    const DeviceProperties& device) {
+  return LogProbabilityRooms(p).Bytes(device);
+}
+
+inline void RunLogProbability(const backend::LogProbabilityParams& p, void* scratch, Team& team) {
+  LogProbabilityRooms(p).Run(team, scratch, [&](int64_t row, float* room) HWY_ATTR {
+    const Logits logits(WideLogits(p.logits, row, room), p.logits.vocabulary);
     const int32_t token = p.tokens[row];
-    const bool valid = logits.usable() && token >= 0 && token < p.vocabulary;
+    const bool valid = logits.usable() && token >= 0 && token < p.logits.vocabulary;
     p.out[row] = valid ? logits.LogProbability(token) : kNan;
   });
 }

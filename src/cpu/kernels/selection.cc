@@ -6,14 +6,19 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/selection.cc"
 #include "hwy/foreach_target.h"
 // These come after it, to be compiled once for each instruction set.
+#include "cpu/kernels/penalties-inl.h"
 #include "cpu/kernels/sample-inl.h"
+#include "cpu/kernels/sort-inl.h"
 
 namespace reprise::cpu::HWY_NAMESPACE {
 
 template <bool kBf16Pairs>
 void AddSelectionKernels(backend::Kernels& kernels) {
   Provide<RunSample>(kernels.portable.sample, SampleScratch);
-  Provide<RunLogProbability>(kernels.portable.log_probability);
+  Provide<RunLogProbability>(kernels.portable.log_probability, LogProbabilityScratch);
+  Provide<RunPenalise>(kernels.portable.penalise);
+  Provide<RunCountTokens>(kernels.portable.count_tokens);
+  Provide<RunTopK>(kernels.portable.top_k, TopKScratch);
 }
 
 }  // namespace reprise::cpu::HWY_NAMESPACE

@@ -1,4 +1,4 @@
-// Finding a cut-off among floats without sorting them.
+// Finding the smallest keys of a block without sorting them.
 #ifndef REPRISE_GPU_KERNELS_SELECT_H_
 #define REPRISE_GPU_KERNELS_SELECT_H_
 
@@ -6,57 +6,47 @@
 
 namespace reprise::gpu {
 
-// Integers that sort as the floats do. Both zeros have one key.
-__device__ __forceinline__ unsigned SortKey(float value) {
-  const unsigned bits = __float_as_uint(value + 0.0F);
-  return (bits >> 31) != 0 ? ~bits : bits | 0x80000000U;
-}
+struct SelectionBins {
+  unsigned counts[kMaxBlockThreads];
+  unsigned crossing, before, through;
+};
 
-__device__ __forceinline__ float FromSortKey(unsigned key) {
-  return __uint_as_float((key >> 31) != 0 ? key & 0x7fffffffU : ~key);
-}
-
-// The highest value in [low, high] for which the weights of the values at or above it add up to
-// `target`, or `low` if none does. for_each(floor, visit) calls visit(value, index), across the
-// block, for at least the values that reach `floor`.
+// A bound that the `rank` smallest keys are within, as are any that tie with them, and no other.
+// If there are too few keys, it is the largest number of `bits` bits. for_each(bound, visit) calls
+// visit(key), across the block, for at least the keys within `bound`.
 //
-// Each round sorts the range into one bin a thread and goes on with the bin where the sum crosses.
-// Weights are integers, so the order of the atomic additions does not matter.
-template <class ForEach, class Weigh>
-__device__ __forceinline__ float FindCutoff(float low, float high, unsigned target,
-                                            const ForEach& for_each, const Weigh& weigh) {
-  __shared__ unsigned bins[kMaxBlockThreads];
-  __shared__ unsigned crossing_bin;
-  __shared__ unsigned weight_above;
-  unsigned low_key = SortKey(low);
-  unsigned high_key = SortKey(high);
-  while (low_key < high_key) {
-    int shift = 0;
-    while ((high_key - low_key) >> shift >= kMaxBlockThreads) ++shift;
-    __syncthreads();
-    bins[threadIdx.x] = 0;
-    if (threadIdx.x == 0) crossing_bin = kMaxBlockThreads;
-    __syncthreads();
-    for_each(FromSortKey(low_key), [&](float value, int /*index*/) {
-      const unsigned key = SortKey(value);
-      if (key >= low_key && key <= high_key) {
-        atomicAdd(&bins[(high_key - key) >> shift], weigh(value));
-      }
+// Each round counts the keys by their next digit, in one bin a thread, and goes on with the bin
+// where the count reaches the rank. The block's size is a power of two, and at most 2^bits.
+template <class Key, class ForEach>
+__device__ __forceinline__ Key BoundOfSmallest(unsigned rank, int bits, SelectionBins& bins,
+                                               const ForEach& for_each) {
+  const int digit_bits = __ffs(static_cast<int>(blockDim.x)) - 1;
+  Key low = 0;
+  Key bound = ~Key{0} >> (static_cast<int>(8 * sizeof(Key)) - bits);
+  bins.counts[threadIdx.x] = 0;
+  __syncthreads();
+  while (true) {
+    const Key reach = bound - low;
+    bits = max(bits - digit_bits, 0);
+    for_each(bound, [&](Key key) {
+      if (key - low <= reach)
+        atomicAdd(&bins.counts[static_cast<unsigned>((key - low) >> bits)], 1U);
     });
     __syncthreads();
-    const unsigned own = bins[threadIdx.x];
-    const unsigned through_own = BlockPrefixSum(own);
-    if (through_own >= target && through_own - own < target) {
-      crossing_bin = threadIdx.x;
-      weight_above = through_own - own;
+    const unsigned own = bins.counts[threadIdx.x];
+    bins.counts[threadIdx.x] = 0;
+    const unsigned through = BlockPrefixSum(own);
+    if (through - own < rank && (through >= rank || threadIdx.x == blockDim.x - 1)) {
+      bins.crossing = threadIdx.x;
+      bins.before = through - own;
+      bins.through = through;
     }
     __syncthreads();
-    if (crossing_bin == kMaxBlockThreads) break;
-    target -= weight_above;
-    high_key -= crossing_bin << shift;
-    low_key = high_key - min(high_key - low_key, (1U << shift) - 1);
+    low += Key{bins.crossing} << bits;
+    bound = low + ((Key{1} << bits) - 1);
+    if (bins.through <= rank || bits == 0) return bound;
+    rank -= bins.before;
   }
-  return FromSortKey(low_key);
 }
 
 }  // namespace reprise::gpu

@@ -8,28 +8,68 @@
 
 namespace reprise::backend {
 
-struct SampleParams {
+struct LogitRows {
+  DType dtype;
   int64_t rows;
   int32_t vocabulary;
-  Rows logits;  // f32.
+  void* data;
+  int64_t stride;
+};
+
+// See ops::TokenCounts. Without a table, slot_count is 0.
+struct CountTable {
+  int32_t* data = nullptr;
+  int64_t slot_count = 0, stride = 0;
+  const int32_t* slots = nullptr;  // May be null.
+};
+
+struct SampleParams {
+  LogitRows logits;
   const ops::SamplingSettings* settings;
   int32_t* positions;
   int32_t* tokens;
   ops::SampledToken* history;  // [rows, history_slots]; may be pinned host memory.
   int32_t history_slots;
+  CountTable counts;
 };
 
 struct LogProbabilityParams {
-  int64_t rows;
-  int32_t vocabulary;
-  Rows logits;  // f32.
+  LogitRows logits;
   const int32_t* tokens;
   float* out;
+};
+
+struct PenaltyParams {
+  LogitRows logits;
+  const ops::SamplingSettings* settings;
+  CountTable counts;
+};
+
+struct CountTokensParams {
+  int64_t rows, length;
+  int32_t vocabulary;
+  Rows tokens;
+  ops::TokenSource source;
+  CountTable counts;
+};
+
+// Argsort is the case of k = width.
+struct TopKParams {
+  DType dtype;
+  int64_t rows;
+  int32_t width, k;
+  ops::SortOrder order;
+  Rows x;
+  Rows values;  // May be null.
+  Rows indices;
 };
 
 struct SelectionKernels {
   Kernel<SampleParams> sample;
   Kernel<LogProbabilityParams> log_probability;
+  Kernel<PenaltyParams> penalise;
+  Kernel<CountTokensParams> count_tokens;
+  Kernel<TopKParams> top_k;
 };
 
 }  // namespace reprise::backend
