@@ -15,7 +15,7 @@ class Inventory {
 
   std::vector<OperatorKernel> List() const {
     const backend::StridedMatrix matrix = {nullptr, kDType, kWidth, 1};
-    const backend::Rows logits = {nullptr, kVocabulary};
+    const backend::LogitRows logits = {DType::kF32, 1, kVocabulary, nullptr, kVocabulary};
     return {
         {"Embed", KindOf(&Table::embed,
                          {kDType, 1, kWidth, nullptr, nullptr, kVocabulary, {}, {}, 0, kRows})},
@@ -24,8 +24,8 @@ class Inventory {
         {"Linear (prefill)", LinearKind(kPrefillRows)},
         {"PagedAttention (decode)", AttentionKind(1)},
         {"PagedAttention (prefill)", AttentionKind(kPrefillRows)},
-        {"Sample", KindOf(&Table::sample, {1, kVocabulary, logits, {}, {}, {}, {}, 1})},
-        {"LogProbability", KindOf(&Table::log_probability, {1, kVocabulary, logits, {}, {}})},
+        {"Sample", KindOf(&Table::sample, {logits, {}, {}, {}, {}, 1, {}})},
+        {"LogProbability", KindOf(&Table::log_probability, {logits, {}, {}})},
         {"Convert", KindOf(&Table::convert, {kWidth, kWidth, matrix, matrix})},
         {"FillNormal", KindOf(&Table::fill_normal, {kDType, kWidth, nullptr, 0, 0, 1})},
         {"Checksum", KindOf(&Table::checksum, {nullptr, kWidth, nullptr})},

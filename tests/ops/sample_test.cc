@@ -6,38 +6,13 @@
 #include <set>
 
 #include "ops/harness.h"
+#include "ops/sample_reference.h"
 #include "reprise/backend/kernel_math.h"
 
 namespace reprise::test {
 namespace {
 
 using ops::SamplingSettings;
-
-double ReferenceLogProbability(const Numbers& logits, size_t token) {
-  const double peak = *std::max_element(logits.begin(), logits.end());
-  double total = 0;
-  for (const double logit : logits) total += std::exp(logit - peak);
-  return logits[token] - peak - std::log(total);
-}
-
-// The lowest logit that top-k and top-p keep.
-double ReferenceCut(Numbers logits, const SamplingSettings& settings) {
-  std::sort(logits.begin(), logits.end(), std::greater<>());
-  const bool limited = settings.top_k > 0 && settings.top_k < static_cast<int64_t>(logits.size());
-  const double kth = limited ? logits[settings.top_k - 1] : logits.back();
-  while (logits.back() < kth) logits.pop_back();
-  const auto weight = [&](double logit) {
-    return std::exp((logit - logits[0]) / settings.temperature);
-  };
-  double total = 0;
-  for (const double logit : logits) total += weight(logit);
-  double kept = 0;
-  for (const double logit : logits) {
-    kept += weight(logit);
-    if (settings.top_p < 1 && kept >= settings.top_p * total) return logit;
-  }
-  return kth;
-}
 
 int ReferenceDraw(const Numbers& logits, const SamplingSettings& settings, double cut,
                   int position) {
@@ -103,8 +78,6 @@ struct Sampler {
   Buffer settings;
   Matrix positions, tokens, history;
 };
-
-constexpr Tolerance kLogTolerance{2e-5, 2e-6};
 
 Numbers CountTo(int count) {
   Numbers values(count);
@@ -191,6 +164,13 @@ TEST_F(SampleTest, KeepsExactlyTheRightTokensAndTheirTies) {
       {{1, 2, 1, 0.49F}, {1}},  // Of the 0.8 that top-k leaves, with its tie.
       {{1, 2, 1, 0.51F}, {1, 3, 4}},
       {{1, 0, 0.5F, 0.6F}, {1}},  // The temperature raises 0.4 to 0.63.
+      {{1, 0, 1, 1, 0.24F}, {0, 1, 3, 4}},
+      {{1, 0, 1, 1, 0.26F}, {1, 3, 4}},
+      {{1, 0, 1, 1, 1}, {1}},
+      {{1, 0, 0.5F, 1, 0.26F}, {1}},  // The temperature comes first.
+      // Had min-p come before top-p, 0.4 would be half of what is left, and be kept alone.
+      {{1, 0, 1, 0.45F, 0.26F}, {1, 3, 4}},
+      {{1, 4, 1, 0.47F, 0.26F}, {1, 3, 4}},
   };
   for (const auto& [settings, kept] : cases) {
     const Numbers tokens = Check(logits, settings, CountTo(40));
@@ -214,7 +194,7 @@ TEST_F(SampleTest, DrawsFollowTheSoftmax) {
 
 TEST_F(SampleTest, LargeTopKIsHonoured) {
   const Numbers logits = Random(DType::kF32, 5003, 0.1);
-  for (const int k : {1024, 1025, 5002}) CheckCut(logits, {3, k, 1, 1}, k);
+  for (const int k : {7, 8, 256, 257, 1024, 1025, 5002}) CheckCut(logits, {3, k, 1, 1}, k);
   for (const int64_t k :
        {int64_t{5003}, int64_t{5004}, int64_t{1} << 31, (int64_t{1} << 32) + 1, INT64_MAX}) {
     EXPECT_EQ(Check(logits, {3, k, 1, 1}, {0, 1}), Check(logits, {3, 0, 1, 1}, {0, 1}));
@@ -236,6 +216,36 @@ TEST_F(SampleTest, LargeVocabularyWithMaskedTokens) {
   Check(logits, {1, 0, 1, 0.9999999F}, {0, 1});
   Check(logits, {2, 120000, 100, 1}, {0});  // More than are unmasked.
   Check(logits, {3, 50, 0.8F, 0.95F}, {0});
+}
+
+TEST_F(SampleTest, VocabularyOfMoreChunksThanABlockHasThreads) {
+  Numbers logits = Random(DType::kF32, 270001, 0.5);
+  logits[270000] = 3;
+  for (const SamplingSettings& settings : {SamplingSettings{}, {1, 20, 1, 0.9F}, {2, 0, 1, 0.3F}}) {
+    Check(logits, settings, {0});
+  }
+}
+
+TEST_F(SampleTest, OneGraphPenalisesWhatItHasDrawn) {
+  SKIP_WITHOUT_GRAPHS();
+  // Greedy rows with a repetition, a presence and a frequency penalty, and with none.
+  const Sampler sampler(
+      *this, 1, {4, 3, 2.5, -1},
+      {{0, 0, 0, 1, 0, 2}, {0, 0, 0, 1, 0, 1, 2}, {0, 0, 0, 1, 0, 1, 0, 0.8F}, {}}, {0, 0, 0, 0},
+      5);
+  const Matrix table = MatrixOf(DType::kI32, 4, Numbers(16, 0));
+  const Matrix slots = Integers({3, 2, 1, 0});
+  const Matrix prompts = MatrixOf(DType::kI32, 4, Numbers(4, 1));
+  ops::SampleArgs args = sampler.Arguments();
+  args.counts = {table, slots.Vector()};
+  ASSERT_OK(ops::CountTokens(stream(), args.counts, prompts, ops::TokenSource::kPrompt));
+  const Graph graph =
+      ValueOf(Graph::Capture(stream(), [&] { return ops::Sample(stream(), args); }));
+  for (int step = 0; step < 5; ++step) ASSERT_OK(graph.Launch(stream()));
+  // Only the repetition penalty minds the prompt.
+  EXPECT_TRUE(Matches(sampler.History(DType::kI32),
+                      {0, 2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 0, 0}));
+  EXPECT_TRUE(Matches(table.Read(), {10, 1, 0, 0, 6, 3, 2, 0, 6, 3, 2, 0, 8, 1, 2, 0}));
 }
 
 TEST_F(SampleTest, RowsAreIndependent) {
@@ -321,7 +331,37 @@ TEST_F(SampleTest, AcceptsZeroRowsAndRefusesBadArguments) {
   EXPECT_INVALID(with([](auto& args) { args.history = args.history.Slice(0, 8); }), "history");
   EXPECT_INVALID(with([](auto& args) { args.tokens = args.positions; }), "overlaps");
   EXPECT_INVALID(with([](auto& args) { args.positions = {}; }), "positions is");
+  const Matrix table(stream(), DType::kI32, 2, 4);
+  EXPECT_INVALID(with([&](auto& args) { args.counts.table = table.view().Slice(1, 0, 3); }),
+                 "counts.table is");
+  EXPECT_INVALID(with([&](auto& args) { args.counts.table = table.view().Slice(0, 0, 1); }),
+                 "needs 2 slots");
+  EXPECT_INVALID(with([&](auto& args) { args.counts.slots = args.tokens; }), "counts.table is");
+  EXPECT_INVALID(with([&](auto& args) {
+                   args.counts = {table, table.Vector()};
+                 }),
+                 "counts.slots is");
+  EXPECT_INVALID(with([&](auto& args) { args.counts = {table, args.tokens}; }), "overlaps");
+  EXPECT_INVALID(with([&](auto& args) { args.logits = table; }), "f32, f16 or bf16");
   EXPECT_TRUE(Matches(sampler.tokens.Read(), {-7, -7}));
+}
+
+TEST_F(SampleTest, PenaltyOperatorsRefuseBadArguments) {
+  const Sampler sampler(*this, 2, Numbers(8, 0), {{}}, {0, 0});
+  const Matrix table(stream(), DType::kI32, 2, 4);
+  const Matrix tokens(stream(), DType::kI32, 3, 4);
+  const auto count = [&](const TensorView& into, const TensorView& ids) {
+    return ops::CountTokens(stream(), {into, {}}, ids, ops::TokenSource::kPrompt);
+  };
+  EXPECT_INVALID(count(table, tokens), "needs 3 slots");
+  EXPECT_INVALID(count(table, tokens.Vector()), "tokens is");
+  EXPECT_INVALID(count(table, table), "overlaps");
+  EXPECT_INVALID(count(sampler.logits, table), "counts.table is");
+  EXPECT_INVALID(count(tokens.view().Slice(1, 0, 0), table), "vocabulary");
+  EXPECT_INVALID(ops::ApplyPenalties(stream(), sampler.logits, sampler.settings, {}),
+                 "counts.table is");
+  EXPECT_INVALID(ops::ApplyPenalties(stream(), sampler.logits, {}, {table, {}}), "settings has");
+  EXPECT_INVALID(ops::ApplyPenalties(stream(), tokens, sampler.settings, {table, {}}), "logits is");
 }
 
 using LogProbabilityTest = OpTest;
