@@ -62,7 +62,7 @@ backend::Result LaunchLogProbability(const backend::LogProbabilityParams& params
 template <class Schedule>
 void AddLogProbabilityKernel(backend::KernelTable& table) {
   table.log_probability = {&LaunchLogProbability<Schedule>, &AcceptsChunks<Schedule>,
-                           &ChunkScratch<PeakAndTotal>};
+                           &ChunkScratch<PeakAndTotal, backend::LogProbabilityParams>};
 }
 
 }  // namespace reprise::gpu

@@ -130,7 +130,8 @@ backend::Result LaunchSample(const backend::SampleParams& params,
 
 template <class Schedule>
 void AddSampleKernel(backend::KernelTable& table) {
-  table.sample = {&LaunchSample<Schedule>, &AcceptsChunks<Schedule>, &ChunkScratch<ChunkSummary>};
+  table.sample = {&LaunchSample<Schedule>, &AcceptsChunks<Schedule>,
+                  &ChunkScratch<ChunkSummary, backend::SampleParams>};
 }
 
 }  // namespace reprise::gpu
