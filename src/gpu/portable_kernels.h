@@ -16,10 +16,6 @@ void AddTensorKernels(backend::KernelTable& table);
 void AddUtilityKernels(backend::KernelTable& table);
 void AddMatmul(backend::Kernels& kernels);
 
-// Parts of the matrix product.
-backend::Result LaunchConvert(const backend::ConvertParams& params,
-                              const backend::KernelContext& context);
-
 // Defined in the vendor's folder, where the build has tuned kernels.
 void AddTunedAttentionKernels(backend::KernelTable& table);
 void AddTunedExpertKernels(backend::KernelTable& table);

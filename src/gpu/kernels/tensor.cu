@@ -4,11 +4,6 @@
 
 namespace reprise::gpu {
 
-backend::Result LaunchConvert(const backend::ConvertParams& params,
-                              const backend::KernelContext& context) {
-  return tensor::LaunchMatrixConversion<InOrder>(params, context);
-}
-
 void AddTensorKernels(backend::KernelTable& table) { tensor::AddKernels<InOrder>(table); }
 
 }  // namespace reprise::gpu
