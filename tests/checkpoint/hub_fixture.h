@@ -105,10 +105,10 @@ class HubTest : public testing::Test {
 
   ScratchFolder home_;
   std::string commit_ = std::string(40, 'a');
-  std::map<std::string, std::string> files_ = {{"config.json", "{\"config\": 1}"},
-                                               {"tokenizer.json", "{\"tokenizer\": 1}"},
-                                               {"tokenizer_config.json", "{}"},
-                                               {"model.safetensors", Weights()}};
+  std::map<std::string, std::string> files_ = {
+      {"config.json", "{\"config\": 1}"},        {"tokenizer.json", "{\"tokenizer\": 1}"},
+      {"tokenizer_config.json", "{}"},           {"special_tokens_map.json", "{\"map\": 1}"},
+      {"chat_template.jinja", "{{ messages }}"}, {"model.safetensors", Weights()}};
   // A test changes replies through these, between its calls.
   std::function<void(const Request&, Reply&)> edit_hub_;
   std::function<void(const Request&, Reply&)> edit_storage_;

@@ -27,8 +27,9 @@ struct HubOptions {
 
 // The folder that holds `model`: itself if it is a directory, or else the cached snapshot of the
 // repository "org/name". Blocks while it downloads what the snapshot lacks of config.json,
-// generation_config.json, tokenizer.json, tokenizer_config.json and the safetensors weights, all
-// from one commit. A complete snapshot is used as it is, with no network access.
+// generation_config.json, tokenizer.json, tokenizer_config.json, special_tokens_map.json,
+// chat_template.jinja and the safetensors weights, all from one commit. A complete snapshot is used
+// as it is, with no network access.
 //
 // The cache is shared with huggingface_hub, and so are HF_HOME, HF_HUB_CACHE, XDG_CACHE_HOME,
 // HF_ENDPOINT, HF_TOKEN, HF_TOKEN_PATH, HF_HUB_OFFLINE and HF_HUB_DOWNLOAD_TIMEOUT.
