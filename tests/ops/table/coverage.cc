@@ -1,0 +1,27 @@
+#include <set>
+#include <string>
+
+#include "reprise/ops/inventory.h"
+#include "support/test_support.h"
+
+namespace reprise::test {
+namespace {
+
+// "Linear" from "Linear_Tiles" and from "Linear (decode)".
+std::string OperatorOf(const std::string& name) { return name.substr(0, name.find_first_of("_ ")); }
+
+TEST(Table, HasThousandsOfCasesAndSomeForEveryOperator) {
+  const testing::UnitTest& all = *testing::UnitTest::GetInstance();
+  EXPECT_GE(all.total_test_count() - 1, 5000);
+  std::set<std::string> covered;
+  for (int i = 0; i < all.total_test_suite_count(); ++i) {
+    covered.insert(OperatorOf(all.GetTestSuite(i)->name()));
+  }
+  for (const ops::OperatorKernel& listed : ValueOf(ops::ListOperatorKernels(TestDevice()))) {
+    EXPECT_EQ(covered.count(OperatorOf(listed.name)), 1U) << listed.name << " has no cases";
+    EXPECT_NE(listed.kind, ops::KernelKind::kAbsent) << listed.name;
+  }
+}
+
+}  // namespace
+}  // namespace reprise::test
