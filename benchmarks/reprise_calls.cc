@@ -1,5 +1,9 @@
 // The host's cost of Reprise's own calls.
 
+#include <algorithm>
+#include <iterator>
+#include <numeric>
+
 #include "reprise_set_up.h"
 #include "workloads.h"
 
@@ -18,6 +22,22 @@ struct Pointers : OwnStream {
   using Handle = void*;
   void Allocate(void*& data, size_t bytes) const { data = Take(pool.Allocate(stream, bytes)); }
   void Free(void*& data) const { Check(pool.Free(stream, data)); }
+};
+
+// No allocator, only handles as large as a Buffer: what a workload's own cache misses cost.
+struct Nothing {
+  struct Handle {
+    size_t words[sizeof(Buffer) / sizeof(size_t)];
+  };
+  static void Allocate(Handle& handle, size_t bytes) {
+    std::fill(std::begin(handle.words), std::end(handle.words), bytes);
+  }
+  static void Free(Handle& handle) {
+    benchmark::DoNotOptimize(
+        std::accumulate(std::begin(handle.words), std::end(handle.words), 0UL));
+  }
+  static void Trim() {}
+  static size_t ReservedBytes() { return 0; }
 };
 
 void Guard(benchmark::State& state) {
@@ -83,6 +103,10 @@ REPRISE_BENCHMARK("allocate_mixed/reprise", AllocateMixed<Buffers>);
 REPRISE_BENCHMARK("allocate_mixed/reprise_by_pointer", AllocateMixed<Pointers>);
 BENCHMARK(AllocateAmongMany<Buffers>)
     ->Name("allocate_among/reprise")
+    ->RangeMultiplier(10)
+    ->Range(100, 100000);
+BENCHMARK(AllocateAmongMany<Nothing>)
+    ->Name("allocate_among/nothing")
     ->RangeMultiplier(10)
     ->Range(100, 100000);
 BENCHMARK(AllocateBesideMany<Buffers>)
