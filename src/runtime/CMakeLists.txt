@@ -11,6 +11,9 @@ target_link_libraries(reprise_runtime
           absl::str_format spdlog::spdlog PkgConfig::hwloc Threads::Threads ${CMAKE_DL_LIBS})
 # One unit compiles in a fraction of the time, and lets the hot paths inline across files.
 set_target_properties(reprise_runtime PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# GCC's default budget for a unit runs out before it gets to the smallest accessors.
+target_compile_options(reprise_runtime PRIVATE
+                       $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=200>)
 set_source_files_properties(log.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # NVTX is only headers, and does nothing unless a profiler is attached.

@@ -25,8 +25,10 @@ struct Access {
   static Block* BlockOf(const BufferView& view) { return view.block_; }
   static uint64_t GenerationOf(const BufferView& view) { return view.generation_; }
   static bool WasFreed(const BufferView& view) {
+    // In this order, since the generation advances before the standing is reset.
     return view.block_ != nullptr &&
-           view.block_->generation.load(std::memory_order_acquire) != view.generation_;
+           (view.block_->standing() == Standing::kJustFreed ||
+            view.block_->generation.load(std::memory_order_acquire) != view.generation_);
   }
 
   // Makes a view of a block that has passed to a graph valid again, for that graph's own use.
@@ -36,16 +38,33 @@ struct Access {
     }
   }
 
-  static Buffer Own(Block& block, size_t size, DeviceState& device, MemoryKind kind) {
-    Buffer buffer;
-    BufferView& view = buffer.view_;
-    view.data_ = block.data;
-    view.size_ = size;
-    view.device_ = &device;
-    view.block_ = &block;
-    view.generation_ = block.generation.load(std::memory_order_relaxed);
-    view.kind_ = kind;
+  static BufferView View(const Allocation& allocation, DeviceState& device, MemoryKind kind) {
+    BufferView view;
+    Point(view, allocation, device, kind);
+    return view;
+  }
+  // Built in place, because the processor stalls on a copy of fields that were only just written.
+  static absl::StatusOr<Buffer> Own(const Allocation& allocation, DeviceState& device,
+                                    MemoryKind kind) {
+    absl::StatusOr<Buffer> buffer(absl::in_place);
+    Point(buffer->view_, allocation, device, kind);
     return buffer;
+  }
+  static Allocation AllocationOf(const Buffer& buffer) {
+    const BufferView& view = buffer.view_;
+    return {view.data_, view.size_, view.block_, view.generation_};
+  }
+  static void Disown(Buffer& buffer) { buffer.view_ = {}; }
+
+ private:
+  static void Point(BufferView& view, const Allocation& allocation, DeviceState& device,
+                    MemoryKind kind) {
+    view.data_ = allocation.data;
+    view.size_ = allocation.size;
+    view.device_ = &device;
+    view.block_ = allocation.block;
+    view.generation_ = allocation.generation;
+    view.kind_ = kind;
   }
 };
 

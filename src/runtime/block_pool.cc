@@ -18,7 +18,20 @@ namespace {
 constexpr size_t kMiB = size_t{1} << 20;
 constexpr size_t kSegmentAlignment = 2 * kMiB;  // A GPU's page, and a CPU's huge page.
 
+// From about here on, the records no longer fit the processor's second-level cache.
+constexpr size_t kManyBlocks = 4096;
+
 bool IsSmall(size_t size) { return size < kMiB; }
+
+bool IsListed(const Block* block) {
+  return block != nullptr && block->standing() == Standing::kListed;
+}
+
+void List(Heap& heap, Block* block) {
+  block->free_in = &heap;
+  block->freed_at = ++heap.clock;
+  heap.list(block->small).Insert(block);
+}
 
 // Blocks of up to half a segment share one, or the rounding could waste half of each. Larger
 // segments fragment less, and their unused end matters less the more of them a pool has.
@@ -31,16 +44,16 @@ size_t PreferredSegmentSize(size_t size, size_t large_segments) {
 
 }  // namespace
 
-absl::StatusOr<Buffer> BlockPool::Allocate(StreamState* home, Reuse reuse, size_t bytes,
-                                           SourceLocation where) {
-  REPRISE_RETURN_IF_ERROR(device_.Usable());
-  Lock lock(mutex_);
+[[gnu::always_inline]] inline absl::StatusOr<Block*> BlockPool::Take(Lock& lock, StreamState* home,
+                                                                     Reuse reuse, size_t bytes,
+                                                                     SourceLocation where) {
   if (bytes > kMaxBlockSize) return OutOfMemory(bytes);
   const size_t size = RoundUp(bytes, kBlockAlignment);
   Heap& home_heap = home == nullptr           ? idle_
                     : home->heap() != nullptr ? *home->heap()
                                               : NewHeap(*home);
   Heap& source = reuse == Reuse::kStreamOrdered ? home_heap : idle_;
+  if (just_freed_size_ == size) FinishFree();
   Block* block = source.latest;
   if (block != nullptr && block->size == size) {
     source.latest = nullptr;
@@ -56,7 +69,6 @@ absl::StatusOr<Buffer> BlockPool::Allocate(StreamState* home, Reuse reuse, size_
     block->free_in = nullptr;
   }
   block->allocated = true;
-  block->home_heap = &home_heap;
   block->home = home;
   block->site = where;
   ++home_heap.blocks_out;
@@ -64,20 +76,114 @@ absl::StatusOr<Buffer> BlockPool::Allocate(StreamState* home, Reuse reuse, size_
   stats_.allocated_bytes += size;
   stats_.peak_allocated_bytes = std::max(stats_.peak_allocated_bytes, stats_.allocated_bytes);
   Trace();
-  return Access::Own(*block, bytes, device_, kind_);
+  return block;
+}
+
+absl::StatusOr<Buffer> BlockPool::Allocate(StreamState* home, Reuse reuse, size_t bytes,
+                                           SourceLocation where) {
+  REPRISE_RETURN_IF_ERROR(device_.Usable());
+  Lock lock(mutex_);
+  REPRISE_ASSIGN_OR_RETURN(Block* const block, Take(lock, home, reuse, bytes, where));
+  return Access::Own(Allocation::Of(*block, bytes), device_, kind_);
 }
 
 void BlockPool::Release(Block& block) {
   const Lock lock(mutex_);
-  --stats_.live_blocks;
-  stats_.allocated_bytes -= block.size;
+  CountAsFree(block.size);
   block.allocated = false;
+  block.set_standing(Standing::kPlain);
   if (block.latest_user.load(std::memory_order_relaxed) == nullptr) {
     ReturnHome(block);
   } else {
     Postpone(block);
   }
   Trace();
+}
+
+void BlockPool::FreePlain(Block& block, size_t bytes) {
+  const size_t size = RoundUp(bytes, kBlockAlignment);
+  const Lock lock(mutex_);
+  if (stats_.live_blocks < kManyBlocks || !IsSmall(size)) {
+    FreeAtOnce(block);
+    return;
+  }
+  // The record is probably a cache miss, so it is left to arrive while other work goes on.
+  __builtin_prefetch(&block.generation, /*rw=*/1);
+  __builtin_prefetch(&block.home, /*rw=*/1);
+  block.set_standing(Standing::kJustFreed);
+  FinishFree();
+  just_freed_ = &block;
+  just_freed_size_ = size;
+  CountAsFree(size);
+  Trace();
+}
+
+[[gnu::always_inline]] inline void BlockPool::FreeAtOnce(Block& block) {
+  block.Invalidate();
+  block.allocated = false;
+  CountAsFree(block.size);
+  ReturnHome(block);
+  Trace();
+}
+
+void BlockPool::FinishFree() {
+  if (just_freed_ == nullptr) return;
+  Block& block = *std::exchange(just_freed_, nullptr);
+  block.Invalidate();
+  block.allocated = false;
+  // With nothing to merge with, as is usual, its neighbours' records are not fetched at all.
+  if (IsListed(block.before) || IsListed(block.after)) {
+    block.set_standing(Standing::kPlain);
+    ReturnHome(block);
+    return;
+  }
+  Heap& heap = HomeHeap(block);
+  --heap.blocks_out;
+  List(heap, &block);
+}
+
+void BlockPool::CountAsFree(size_t size) {
+  --stats_.live_blocks;
+  stats_.allocated_bytes -= size;
+}
+
+absl::StatusOr<void*> BlockPool::Lend(StreamState* home, Reuse reuse, size_t bytes,
+                                      SourceLocation where) {
+  REPRISE_RETURN_IF_ERROR(device_.Usable());
+  Lock lock(mutex_);
+  REPRISE_ASSIGN_OR_RETURN(Block* const block, Take(lock, home, reuse, bytes, where));
+  lent_.Add(Allocation::Of(*block, bytes));  // No live loan can be at a free block's address.
+  return block->data;
+}
+
+bool BlockPool::Lend(Buffer& temporary) {
+  const Lock lock(mutex_);
+  if (!lent_.Add(Access::AllocationOf(temporary))) return false;
+  Access::Disown(temporary);
+  return true;
+}
+
+bool BlockPool::TakeBack(const void* data, const StreamState& stream, Buffer& to_free) {
+  const Lock lock(mutex_);
+  const std::optional<Allocation> loan = lent_.Take(data);
+  if (!loan.has_value()) return false;
+  Block& block = *loan->block;
+  if (block.standing() != Standing::kPlain || block.home != &stream || stream.capturing()) {
+    to_free = *Access::Own(*loan, device_, kind_);
+    return true;
+  }
+  FreeAtOnce(block);
+  return true;
+}
+
+std::optional<BufferView> BlockPool::ViewOfLent(const void* data, size_t size) {
+  const Lock lock(mutex_);
+  const std::optional<Allocation> loan = lent_.Find(data);
+  if (!loan.has_value()) return std::nullopt;
+  const auto offset = static_cast<const char*>(data) - static_cast<const char*>(loan->data);
+  const BufferView view =
+      Access::View(*loan, device_, kind_).Slice(static_cast<size_t>(offset), size);
+  return view.valid() ? std::optional(view) : std::nullopt;
 }
 
 void BlockPool::Trace() const {
@@ -108,17 +214,26 @@ void BlockPool::AddOtherUser(Block& block, StreamState& stream) {
                              }),
               users.end());
   users.push_back(stream.shared_from_this());
+  block.set_standing(Standing::kEntangled);
   block.latest_user.store(&stream, std::memory_order_relaxed);
 }
 
 Block& BlockPool::NewAlias() {
   const Lock lock(mutex_);
-  return *NewRecord();
+  if (spare_aliases_.empty()) {
+    Block& alias = *NewRecord();
+    alias.set_standing(Standing::kEntangled);
+    alias.in_graph.store(true, std::memory_order_relaxed);
+    return alias;
+  }
+  Block& alias = *spare_aliases_.back();
+  spare_aliases_.pop_back();
+  return alias;
 }
 
 void BlockPool::ReleaseAlias(Block& alias) {
   const Lock lock(mutex_);
-  records_.Recycle(&alias);
+  spare_aliases_.push_back(&alias);
 }
 
 absl::Status BlockPool::Reserve(size_t bytes) {
@@ -153,7 +268,7 @@ Heap& BlockPool::NewHeap(StreamState& stream) {
   return heap;
 }
 
-Block* BlockPool::Find(Heap& heap, size_t size, size_t patience) {
+[[gnu::always_inline]] inline Block* BlockPool::Find(Heap& heap, size_t size, size_t patience) {
   Block* const own = heap.list(IsSmall(size)).Find(size, patience);
   // A large block that fits badly wastes too much to take without a look at the idle ones.
   if (own != nullptr && (own->small || own->size == size)) return own;
@@ -256,13 +371,15 @@ void BlockPool::Insert(Heap& heap, Block* block) {
     block->after = block->after->after;
     if (block->after != nullptr) block->after->before = block;
   }
-  block->free_in = &heap;
-  block->freed_at = ++heap.clock;
-  heap.list(block->small).Insert(block);
+  List(heap, block);
+}
+
+Heap& BlockPool::HomeHeap(const Block& block) {
+  return block.home == nullptr ? idle_ : *block.home->heap();
 }
 
 void BlockPool::ReturnHome(Block& block) {
-  Heap& heap = *block.home_heap;
+  Heap& heap = HomeHeap(block);
   --heap.blocks_out;
   // Among many blocks these are cache misses, which can then overlap other work.
   __builtin_prefetch(block.before, /*rw=*/1);

@@ -59,13 +59,25 @@ class BlockPool {
                                   SourceLocation where);
   // Takes back a block whose generation has ended.
   void Release(Block& block);
+  // Ends the generation of a plain block, allocated for `bytes`, and takes it back.
+  void FreePlain(Block& block, size_t bytes);
+
+  // Allocate, for a buffer that the pool keeps and knows by its address.
+  absl::StatusOr<void*> Lend(StreamState* home, Reuse reuse, size_t bytes, SourceLocation where);
+  // The same for a temporary. False, with it untouched, if a live loan has its address.
+  bool Lend(Buffer& temporary);
+  // Ends the loan that starts at `data`; false if there is none. A plain block whose home is
+  // `stream` is freed. Any other, or any during a capture, is left in `to_free`.
+  bool TakeBack(const void* data, const StreamState& stream, Buffer& to_free);
+  std::optional<BufferView> ViewOfLent(const void* data, size_t size);
 
   // Keeps `block` out of the pool, once freed, until `stream` has finished with it.
   void AddUser(Block& block, StreamState& stream) {
     if (!block.IsKnownUser(stream)) AddOtherUser(block, stream);
   }
 
-  // A record that names memory which belongs to another block.
+  // A record that names memory which belongs to another block. It is never reused for a real one,
+  // so a Buffer that outlives it still takes the way of FreeUnderGraphs.
   Block& NewAlias();
   void ReleaseAlias(Block& alias);
 
@@ -76,7 +88,6 @@ class BlockPool {
   size_t BytesBelowLimit();
 
   void SetUpstream(std::shared_ptr<Upstream> upstream);
-  LentBuffers& lent() { return lent_; }
 
  private:
   using Lock = std::unique_lock<SpinMutex>;
@@ -89,6 +100,12 @@ class BlockPool {
   };
 
   void AddOtherUser(Block& block, StreamState& stream);
+  absl::StatusOr<Block*> Take(Lock& lock, StreamState* home, Reuse reuse, size_t bytes,
+                              SourceLocation where);
+  void FreeAtOnce(Block& block);
+  void CountAsFree(size_t size);
+  void FinishFree();
+  Heap& HomeHeap(const Block& block);
   Heap& NewHeap(StreamState& stream);
   Block* Find(Heap& heap, size_t size, size_t patience);
   absl::StatusOr<Block*> FindOrGrow(Lock& lock, Heap& heap, size_t size, size_t segment_size);
@@ -113,11 +130,13 @@ class BlockPool {
 
   DeviceState& device_;
   const MemoryKind kind_;
-  LentBuffers lent_;
 
   alignas(64) SpinMutex mutex_;
   size_t limit_ = kMaxBlockSize;
   PoolStats stats_;
+  // Counted as free, though its record is untouched until FinishFree.
+  Block* just_freed_ = nullptr;
+  size_t just_freed_size_ = 0;
   size_t large_segments_ = 0;
   std::shared_ptr<Upstream> upstream_;  // Null for the driver.
   std::map<const void*, std::shared_ptr<Upstream>> upstream_of_segment_;
@@ -125,6 +144,8 @@ class BlockPool {
   std::vector<std::unique_ptr<Heap>> heaps_;
   std::deque<Pending> pending_;
   BlockRecords records_;
+  std::vector<Block*> spare_aliases_;
+  LentBuffers lent_;
 };
 
 }  // namespace reprise::internal

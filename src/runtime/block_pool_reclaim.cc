@@ -15,6 +15,7 @@ bool BlockPool::Pending::Finished() {
 }
 
 void BlockPool::Reclaim() {
+  FinishFree();
   std::deque<Pending> unfinished;
   for (Pending& pending : pending_) {
     if (pending.Finished()) {
@@ -72,6 +73,7 @@ void BlockPool::WaitForStreams(Lock& lock) {
   lock.lock();
   // Twice, because a pending block first goes back to its home stream's heap.
   for (int round = 0; round < 2; ++round) {
+    FinishFree();
     std::vector<std::shared_ptr<Fence>> fences;
     for (const Pending& pending : pending_) {
       for (const StreamMark& mark : pending.marks) fences.push_back(mark.fence());

@@ -19,7 +19,7 @@ std::string BlockPool::LargestHolders() const {
   std::map<std::pair<absl::string_view, int>, Holder> by_site;
   for (size_t i = 0; i < records_.size(); ++i) {
     const Block& block = records_[i];
-    if (!block.allocated) continue;
+    if (!block.allocated || &block == just_freed_) continue;
     Holder& holder = by_site[{block.site.file, block.site.line}];
     holder = {holder.bytes + block.size, holder.buffers + 1, block.site};
   }

@@ -4,7 +4,9 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstddef>
+#include <memory>
 #include <new>
 #include <utility>
 #include <vector>
@@ -22,7 +24,8 @@ class BlockRecords {
       void* const chunk = operator new (kChunkBytes, std::align_val_t{kChunkBytes});
       // Among very many blocks, address translation would cost more than all the rest.
       if (count_ != 0) madvise(chunk, kChunkBytes, MADV_HUGEPAGE);
-      chunks_.push_back(static_cast<Block*>(chunk));
+      std::uninitialized_value_construct_n(static_cast<std::atomic<Standing>*>(chunk), kSlots);
+      chunks_.push_back(static_cast<Block*>(chunk) + kTableSlots);
     }
     return new (chunks_.back() + count_++ % kPerChunk) Block;
   }
@@ -34,8 +37,10 @@ class BlockRecords {
   const Block& operator[](size_t i) const { return chunks_[i / kPerChunk][i % kPerChunk]; }
 
  private:
-  static constexpr size_t kChunkBytes = size_t{2} << 20;
-  static constexpr size_t kPerChunk = kChunkBytes / sizeof(Block);
+  static constexpr size_t kChunkBytes = Block::kChunkBytes;
+  static constexpr size_t kSlots = kChunkBytes / sizeof(Block);
+  static constexpr size_t kTableSlots = kSlots * sizeof(Standing) / sizeof(Block) + 1;
+  static constexpr size_t kPerChunk = kSlots - kTableSlots;
 
   Block* spare_ = nullptr;  // Linked by next_free.
   size_t count_ = 0;

@@ -58,17 +58,20 @@ absl::StatusOr<Buffer> Buffer::AllocatePinned(Device device, size_t bytes, Sourc
 }
 
 void Buffer::Free() {
-  const BufferView view = std::exchange(view_, {});
-  // A temporary dies with its capture, even if its Buffer does not.
-  if (Access::WasFreed(view) || Access::DeviceOf(view)->forked()) return;
-  internal::Block& block = *Access::BlockOf(view);
-  if (block.in_graph.load(std::memory_order_acquire) ||
-      block.temporary_of.load(std::memory_order_acquire) != nullptr) {
-    internal::FreeUnderGraphs(view);
-    return;
+  internal::DeviceState& device = *Access::DeviceOf(view_);
+  internal::Block& block = *Access::BlockOf(view_);
+  if (device.forked()) {
+    // The pool's lock may be held by a thread that no longer exists.
+  } else if (block.standing() == internal::Standing::kPlain) {
+    (view_.kind() == MemoryKind::kPinned ? device.pinned_pool() : device.pool())
+        .FreePlain(block, size());
+  } else if (block.in_graph.load(std::memory_order_acquire)) {
+    internal::FreeUnderGraphs(view_);  // Also for a temporary that has died with its capture.
+  } else {
+    block.Invalidate();
+    block.pool->Release(block);
   }
-  block.Invalidate();
-  block.pool->Release(block);
+  view_ = {};
 }
 
 }  // namespace reprise

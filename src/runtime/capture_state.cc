@@ -258,7 +258,7 @@ absl::StatusOr<Buffer> CaptureState::AllocateTemporary(const StreamState& stream
     temporaries_.AddSpill(alias, *spill, now);
     graph_->AddSpill(*std::move(spill));
   }
-  return Access::Own(alias, bytes, device_, MemoryKind::kDevice);
+  return Access::Own(Allocation::Of(alias, bytes), device_, MemoryKind::kDevice);
 }
 
 void CaptureState::FreeTemporary(Block& alias) {

@@ -16,9 +16,10 @@ class FreeList {
  public:
   bool empty() const { return occupied_levels_ == 0; }
 
-  void Insert(Block* block) {
+  [[gnu::always_inline]] void Insert(Block* block) {
     const auto [level, step] = BinOf(block->size);
     Block*& head = bins_[level][step];
+    block->set_standing(Standing::kListed);
     block->previous_free = nullptr;
     block->next_free = head;
     if (head != nullptr) head->previous_free = block;
@@ -27,7 +28,8 @@ class FreeList {
     occupied_levels_ |= uint64_t{1} << level;
   }
 
-  void Remove(Block* block) {
+  [[gnu::always_inline]] void Remove(Block* block) {
+    block->set_standing(Standing::kPlain);
     if (block->next_free != nullptr) block->next_free->previous_free = block->previous_free;
     if (block->previous_free != nullptr) {
       block->previous_free->next_free = block->next_free;
@@ -42,7 +44,7 @@ class FreeList {
 
   // The best fit among the first `patience` blocks of a bin, or null. Among equals it takes the
   // lowest address, which packs blocks together and lets the rest merge.
-  Block* Find(size_t size, size_t patience) const {
+  [[gnu::always_inline]] Block* Find(size_t size, size_t patience) const {
     const auto [level, step] = BinOf(size);
     if (Block* block = BestIn(bins_[level][step], size, patience)) return block;
     if (const uint32_t steps = occupied_steps_[level] & (~1U << step); steps != 0) {

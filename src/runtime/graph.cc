@@ -69,6 +69,7 @@ absl::Status Arena::Reserve(size_t bytes, SourceLocation where) const {
   // This makes the old block's graphs stale. It needs the tracking mutex even if there are none,
   // because an open capture may be about to place a temporary there.
   if (memory.view().tracked()) internal::FreeUnderGraphs(memory);
+  internal::Access::Disown(memory);
   return absl::OkStatus();
 }
 

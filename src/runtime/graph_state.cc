@@ -57,6 +57,7 @@ GraphState::~GraphState() {
 void GraphState::Track(Block& block) {
   if (!blocks_.insert(&block).second) return;
   block.graphs.push_back(this);
+  block.set_standing(Standing::kEntangled);
   block.in_graph.store(true, std::memory_order_release);
 }
 

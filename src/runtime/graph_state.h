@@ -115,7 +115,7 @@ class GraphState {
   absl::Status staleness_;  // Guarded by the arena's mutex.
 };
 
-// Frees a buffer that is a temporary, or that graphs use.
+// Frees a buffer that is a temporary, or that graphs use. Its Buffer must then forget it.
 void FreeUnderGraphs(const BufferView& view);
 
 }  // namespace reprise::internal

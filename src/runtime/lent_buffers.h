@@ -1,32 +1,50 @@
-// The buffers that a pool has handed out as bare pointers.
+// The allocations that a pool has handed out as bare pointers.
 #ifndef REPRISE_RUNTIME_LENT_BUFFERS_H_
 #define REPRISE_RUNTIME_LENT_BUFFERS_H_
 
-#include <cstddef>
 #include <optional>
 
 #include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
-#include "reprise/buffer.h"
-#include "runtime/spin_mutex.h"
+#include "runtime/block.h"
 
 namespace reprise::internal {
 
-// Threads: any.
+// Threads: under the pool's mutex.
 class LentBuffers {
  public:
   // Room to spare, since a nearly full table is rehashed often when entries come and go.
-  LentBuffers() { buffers_.reserve(1024); }
+  LentBuffers() { loans_.reserve(1024); }
 
-  // False, with `buffer` untouched, if a live buffer has the same address.
-  bool Add(Buffer& buffer);
-  // Empty if `data` is not the start of one.
-  Buffer Take(const void* data);
-  std::optional<BufferView> Find(const void* data, size_t size);
+  // False if a live one has the same address.
+  [[gnu::always_inline]] bool Add(const Allocation& loan) {
+    const auto [entry, is_new] = loans_.try_emplace(loan.data);
+    if (!is_new && !Escaped(entry->second)) return false;
+    entry->second = loan;
+    if (in_order_.has_value()) in_order_->insert(loan.data);
+    return true;
+  }
+
+  // Removes the one that starts at `data`.
+  [[gnu::always_inline]] std::optional<Allocation> Take(const void* data) {
+    const auto entry = loans_.find(data);
+    if (entry == loans_.end()) return std::nullopt;
+    const Allocation loan = entry->second;
+    loans_.erase(entry);
+    if (in_order_.has_value()) in_order_->erase(data);
+    return loan;
+  }
+
+  // The last live one that starts at or before `data`.
+  std::optional<Allocation> Find(const void* data);
 
  private:
-  SpinMutex mutex_;
-  absl::flat_hash_map<const void*, Buffer> buffers_;
+  // A temporary whose capture ended without it being freed. Its address may be in use again.
+  static bool Escaped(const Allocation& loan) {
+    return loan.block->generation.load(std::memory_order_acquire) != loan.generation;
+  }
+
+  absl::flat_hash_map<const void*, Allocation> loans_;
   // Order doubles the cost of an allocation, so it is kept only once an interior pointer needs it.
   std::optional<absl::btree_set<const void*>> in_order_;
 };

@@ -25,28 +25,37 @@ absl::StatusOr<void*> Pool::Allocate(StreamView stream, size_t bytes, SourceLoca
     return Error(Code::kWrongDevice, internal::Describe("Pool::Allocate", where),
                  ": the pool is on ", device.name(), " and the stream on ", stream.device().name());
   }
-  REPRISE_ASSIGN_OR_RETURN(Buffer buffer, pool_->kind() == MemoryKind::kPinned
-                                              ? Buffer::AllocatePinned(device, bytes, where)
-                                              : Buffer::Allocate(stream, bytes, where));
-  void* const data = buffer.data();
-  if (data == nullptr || pool_->lent().Add(buffer)) return data;
+  if (bytes == 0) return nullptr;
+  using Reuse = internal::BlockPool::Reuse;
+  if (pool_->kind() == MemoryKind::kPinned) {
+    return pool_->Lend(nullptr, Reuse::kIdleOnly, bytes, where);
+  }
+  internal::StreamState& queue = internal::Access::State(stream);
+  const auto capture = queue.capture();
+  if (capture == nullptr) {
+    REPRISE_RETURN_IF_ERROR(queue.CheckNotCapturing("Pool::Allocate", "", where));
+    return pool_->Lend(&queue, Reuse::kStreamOrdered, bytes, where);
+  }
+  REPRISE_ASSIGN_OR_RETURN(Buffer temporary, capture->AllocateTemporary(queue, bytes, where));
+  void* const data = temporary.data();
+  if (pool_->Lend(temporary)) return data;
   const absl::Status clash =
       Error(Code::kNotAllowedInCapture, internal::Describe("Pool::Allocate", where),
             ": another open capture that shares its arena holds the same pointer; use "
             "Buffer::Allocate, or capture one graph at a time");
-  const auto capture = internal::Access::State(stream).capture();
-  return capture == nullptr ? clash : capture->Fail(clash);
+  return capture->Fail(clash);
 }
 
 absl::Status Pool::Free(StreamView stream, void* data, SourceLocation where) const {
   if (data == nullptr) return absl::OkStatus();
   REPRISE_RETURN_IF_ERROR(pool_->device().Usable());
-  const Buffer buffer = pool_->lent().Take(data);
-  if (buffer.data() == nullptr) {
+  internal::StreamState& queue = internal::Access::State(stream);
+  Buffer buffer;
+  if (!pool_->TakeBack(data, queue, buffer)) {
     return Error(Code::kInvalidArgument, internal::Describe("Pool::Free", where),
                  ": the pointer is not from this pool's Allocate, or was already freed");
   }
-  internal::StreamState& queue = internal::Access::State(stream);
+  if (buffer.data() == nullptr) return absl::OkStatus();
   internal::HoldBackFor(queue, buffer.view());
   // Captured work may have used the memory too, and then it passes to the graph.
   return queue.capturing() ? Use(stream, buffer.view(), where) : absl::OkStatus();
@@ -54,7 +63,7 @@ absl::Status Pool::Free(StreamView stream, void* data, SourceLocation where) con
 
 absl::StatusOr<BufferView> Pool::ViewOf(const void* data, size_t size) const {
   REPRISE_RETURN_IF_ERROR(pool_->device().Usable());
-  if (const auto view = pool_->lent().Find(data, size)) return *view;
+  if (const auto view = pool_->ViewOfLent(data, size)) return *view;
   return Error(Code::kInvalidArgument,
                "Pool::ViewOf: the range is not inside a live block from this pool's Allocate");
 }

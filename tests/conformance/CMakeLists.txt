@@ -7,8 +7,8 @@ reprise_add_test_program(reprise_conformance_runtime
 find_package(nlohmann_json 3.7 REQUIRED)
 target_link_libraries(reprise_conformance_runtime PRIVATE nlohmann_json::nlohmann_json)
 reprise_add_test_program(reprise_conformance_graph
-  arena_test.cc capture_test.cc eager_section_test.cc graph_cache_test.cc graph_memory_test.cc
-  inspection_test.cc refusal_test.cc)
+  arena_test.cc capture_test.cc crowded_pool_test.cc eager_section_test.cc graph_cache_test.cc
+  graph_memory_test.cc inspection_test.cc refusal_test.cc)
 
 add_executable(reprise_process_program process_program.cc)
 reprise_configure_target(reprise_process_program)

@@ -118,6 +118,22 @@ TEST_F(Stress, LaunchesOfOneGraphFromManyThreadsNeverOverlap) {
   EXPECT_EQ(*staged, kRounds * kThreads);
 }
 
+TEST_F(Stress, AmongManyBlocksEveryFreeShowsAtOnce) {
+  std::vector<Buffer> crowd(5000);
+  for (Buffer& buffer : crowd) buffer = Allocate(256);
+  const auto work = [&](StreamView stream, uint8_t value) {
+    const size_t size = 256 * (value % 4 + size_t{1});
+    Buffer buffer = ValueOf(Buffer::Allocate(stream, size));
+    const BufferView view = buffer;
+    ASSERT_OK(Fill(stream, view, value));
+    EXPECT_TRUE(HoldsOn(stream, view, Repeated(value, size)));
+    buffer.Reset();
+    for (int i = 0; i < 4; ++i) EXPECT_ERROR(Use(stream, view), Code::kUseAfterFree, "");
+  };
+  RunThreads(200, work, [&] { TrimBothPools(); });
+  EXPECT_EQ(pool_.stats().live_blocks, crowd.size());
+}
+
 TEST_F(Stress, ThreadsShareOneStream) {
   const RunCounter counter;
   const auto work = [&](StreamView, uint8_t value) {
