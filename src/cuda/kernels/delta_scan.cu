@@ -38,18 +38,22 @@ class ChunkFeed {
         row_(task.rows.begin + Token()),
         end_(task.rows.end),
         plan_(static_cast<const HalfPlan<T>*>(args.plans) + task.first_plan) {
-    LoadPosition();
+    LoadPositions();
   }
 
   __device__ __forceinline__ void StartNext(ScanStage<T, kKeyLimit>& stage) {
     if (row_ - Token() < end_) {
-      const T* const qkv = RowOf<T>(params_.qkv, min(row_, end_ - 1));
-      const bool real = position_ >= 0;
-      const int key_size = real ? params_.key_size : 0;
-      stage.queries.template StartRow<kLanes>(Token(), qkv + columns_.query, key_size);
-      stage.keys.template StartRow<kLanes>(Token(), qkv + columns_.key, key_size);
-      stage.values.template StartRow<kLanes>(Token(), qkv + columns_.value + first_value_,
-                                             real ? params_.value_size - first_value_ : 0);
+#pragma unroll
+      for (int i = 0; i < kTokens; ++i) {
+        const int token = Token() + i * kTokenStep;
+        const T* const qkv = RowOf<T>(params_.qkv, min(row_ + i * kTokenStep, end_ - 1));
+        const bool real = positions_[i] >= 0;
+        const int key_size = real ? params_.key_size : 0;
+        stage.queries.template StartRow<kLanes>(token, qkv + columns_.query, key_size);
+        stage.keys.template StartRow<kLanes>(token, qkv + columns_.key, key_size);
+        stage.values.template StartRow<kLanes>(token, qkv + columns_.value + first_value_,
+                                               real ? params_.value_size - first_value_ : 0);
+      }
       constexpr int kVectors = sizeof(HalfPlan<T>) / sizeof(uint4);
 #pragma unroll
       for (int i = 0; i < kVectors; i += kWarpScanThreads) {
@@ -60,7 +64,7 @@ class ChunkFeed {
       }
       row_ += kWarpChunk;
       plan_ += params_.value_heads;
-      LoadPosition();
+      LoadPositions();
     }
     asm volatile("cp.async.commit_group;" ::: "memory");
   }
@@ -71,14 +75,24 @@ class ChunkFeed {
   }
 
  private:
-  static constexpr int kLanes = kWarpScanThreads / kWarpChunk;
+  static constexpr int kLanes = 8;  // Together they copy a whole cache line.
+  static constexpr int kTokenStep = kWarpScanThreads / kLanes;
+  static constexpr int kTokens = kWarpChunk / kTokenStep;
 
   __device__ static int Token() { return static_cast<int>(threadIdx.x) / kLanes; }
-  __device__ void LoadPosition() { position_ = row_ < end_ ? params_.batch.positions[row_] : -1; }
+
+  __device__ __forceinline__ void LoadPositions() {
+#pragma unroll
+    for (int i = 0; i < kTokens; ++i) {
+      const int row = row_ + i * kTokenStep;
+      positions_[i] = row < end_ ? params_.batch.positions[row] : -1;
+    }
+  }
 
   const backend::DeltaParams& params_;
   backend::DeltaColumns columns_;
-  int first_value_, row_, end_, position_;
+  int first_value_, row_, end_;
+  int positions_[kTokens];
   const HalfPlan<T>* plan_;
 };
 

@@ -5,15 +5,21 @@
 
 #include <cstdint>
 
-#include "gpu/kernels/recurrent_parts.h"
+#include "gpu/kernels/conv_window.h"
 
 namespace reprise::gpu {
 
 inline constexpr int kConvThreads = backend::kConvPiece;
-inline constexpr int kConvStepChannels = 4;  // Of a thread.
-inline constexpr int kConvTileRows = 16;
+inline constexpr int kScalarStepChannels = 2;  // Of a thread.
+inline constexpr int kVectorStepChannels = 4;
+inline constexpr int kWideTileRows = 16;
 inline constexpr int kVectorConvWidth = 4;  // The widest windows that a thread holds.
 inline constexpr int kScalarConvWidth = 8;
+
+struct ConvArgs {
+  backend::CausalConvParams params;
+  backend::SequenceTiles tiles;
+};
 
 // Neighbouring blocks take the pieces of one task, each of kConvThreads * `count` channels.
 struct ConvPlace {
@@ -27,9 +33,9 @@ struct ConvPlace {
 };
 
 template <class Schedule, class T>
-__global__ __launch_bounds__(kConvThreads) void ConvolveStep(
-    const backend::CausalConvParams params) {
-  constexpr int kCount = kConvStepChannels;
+__global__ __launch_bounds__(kConvThreads) void ConvolveStep(const ConvArgs args) {
+  const backend::CausalConvParams& params = args.params;
+  constexpr int kCount = kScalarStepChannels;
   Schedule::ReleaseNext();
   if (!params.batch.history_is_settled) Schedule::WaitForPrevious();
   const backend::ConvSpec& conv = params.conv;
@@ -59,110 +65,32 @@ __global__ __launch_bounds__(kConvThreads) void ConvolveStep(
   }
 }
 
-// The row before `row` that is not padding, or one below `begin`.
-__device__ __forceinline__ int PreviousRow(const int32_t* positions, int begin, int row) {
-  --row;
-  while (row >= begin && positions[row] < 0) --row;
-  return row;
+template <class Schedule, class T>
+__global__ __launch_bounds__(kConvThreads) void ConvolveVectorStep(const ConvArgs args) {
+  constexpr int kCount = kVectorStepChannels;
+  const backend::CausalConvParams& params = args.params;
+  const backend::ConvSpec& conv = params.conv;
+  Schedule::ReleaseNext();
+  const ConvPlace place(conv, kCount);
+  const int channel = place.first_channel + static_cast<int>(threadIdx.x) * kCount;
+  ConvWindow<T, kCount, kVectorConvWidth> window(conv, min(channel, conv.channels - kCount));
+  if (!params.batch.history_is_settled) Schedule::WaitForPrevious();
+  const int position = params.batch.positions[place.task];
+  const int slot = params.batch.slots[place.task];
+  const bool live = position >= 0 && backend::HasSlot(params.batch, slot);
+  window.LoadState(conv, slot, live ? position : 0);
+
+  Schedule::WaitForPrevious();
+  if (channel >= conv.channels) return;
+  const auto output = window.Push(window.Load(params.x, place.task), conv.activation);
+  window.Store(params.y, place.task, live ? output : window.Blank(position));
+  if (live) window.Keep(conv, slot, position);
 }
 
-// A thread's window of kWidth taps over kCount channels. A narrower convolution gets leading taps
-// that are left out of its sums.
-template <class T, int kCount, int kWidth>
-class ConvWindow {
- public:
-  using Run = ElementRun<T, kCount>;
-
-  __device__ __forceinline__ ConvWindow(const backend::ConvSpec& conv, int channel)
-      : channel_(channel), unused_(kWidth - conv.width) {
-    const T* const weight = static_cast<const T*>(conv.weight) + channel * conv.width;
-    if (unused_ == 0) {
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i) {
-        const Run run = reinterpret_cast<const Run*>(weight)[i];
-#pragma unroll
-        for (int e = 0; e < kCount; ++e) {
-          taps_[(i * kCount + e) % kWidth][(i * kCount + e) / kWidth] = ToFloat(run.elements[e]);
-        }
-      }
-    } else {
-#pragma unroll
-      for (int i = 0; i < kWidth * kCount; ++i) {
-        const int tap = max(i / kCount - unused_, 0);
-        taps_[i / kCount][i % kCount] = ToFloat(weight[i % kCount * conv.width + tap]);
-      }
-    }
-    bias_ = conv.bias == nullptr ? Run{} : static_cast<const Run*>(conv.bias)[channel / kCount];
-  }
-
-  // Fills the window with what precedes `row`, in a sequence whose rows start at `begin`.
-  __device__ __forceinline__ void LoadHistory(const backend::CausalConvParams& params, int slot,
-                                              int begin, int row, int position) {
-    int sources[kWidth];
-#pragma unroll
-    for (int back = 1; back < kWidth; ++back) {
-      if (back < params.conv.width) row = PreviousRow(params.batch.positions, begin, row);
-      sources[back] = row;
-    }
-    Run runs[kWidth];
-#pragma unroll
-    for (int back = 1; back < kWidth; ++back)
-      runs[back] = Load(params.x, max(sources[back], begin));
-#pragma unroll
-    for (int back = 1; back < kWidth; ++back) {
-      const bool exists = back < params.conv.width && back <= position;
-      float(&inputs)[kCount] = history_[kWidth - 1 - back];
-#pragma unroll
-      for (int c = 0; c < kCount; ++c) inputs[c] = exists ? ToFloat(runs[back].elements[c]) : 0;
-      if (!exists || sources[back] >= begin) continue;
-      const float* const kept = backend::ConvStateRow(params.conv, slot, position - back);
-#pragma unroll
-      for (int c = 0; c < kCount; ++c) inputs[c] = kept[channel_ + c];
-    }
-  }
-
-  __device__ __forceinline__ Run Load(const backend::Rows& rows, int row) const {
-    return *reinterpret_cast<const Run*>(RowOf<T>(rows, row) + channel_);
-  }
-
-  // Slides on by one input, and gives its output.
-  __device__ __forceinline__ Run Push(const Run& input, ops::Activation activation) {
-    Run output;
-#pragma unroll
-    for (int c = 0; c < kCount; ++c) {
-      const float newest = ToFloat(input.elements[c]);
-      float sum = 0;
-#pragma unroll
-      for (int i = 0; i < kWidth - 1; ++i) {
-        if (i >= unused_) sum = fmaf(taps_[i][c], history_[i][c], sum);
-        history_[i][c] = i + 2 < kWidth ? history_[(i + 1) % (kWidth - 1)][c] : newest;
-      }
-      sum = fmaf(taps_[kWidth - 1][c], newest, sum + ToFloat(bias_.elements[c]));
-      if (activation == ops::Activation::kSilu) {
-        sum = FastSilu(sum);
-      } else if (kCount == 1) {
-        sum = backend::Activate(activation, sum);
-      }
-      output.elements[c] = FromFloat<T>(sum);
-    }
-    return output;
-  }
-
- private:
-  int channel_, unused_;
-  float taps_[kWidth][kCount];
-  float history_[kWidth - 1][kCount];
-  Run bias_;
-};
-
-REPRISE_HOST_DEVICE inline backend::SequenceTiles ConvTiles(const backend::RecurrentRows& batch) {
-  return {batch.rows, batch.sequences, 1, kConvTileRows};
-}
-
-// A thread slides its window down a tile of rows. With vectors, the only activation is SiLU.
+// A thread slides its window down a tile of rows.
 template <class Schedule, class T, int kCount, int kWidth>
-__global__ __launch_bounds__(kConvThreads) void ConvolveTile(
-    const backend::CausalConvParams params) {
+__global__ __launch_bounds__(kConvThreads) void ConvolveTile(const ConvArgs args) {
+  const backend::CausalConvParams& params = args.params;
   constexpr int kTogether = 8;
   using Run = ElementRun<T, kCount>;
   Schedule::ReleaseNext();
@@ -171,7 +99,7 @@ __global__ __launch_bounds__(kConvThreads) void ConvolveTile(
   ConvWindow<T, kCount, kWidth> window(params.conv, min(channel, params.conv.channels - kCount));
 
   Schedule::WaitForPrevious();
-  const backend::SequenceTiles::Tile tile = ConvTiles(params.batch).Find(place.task);
+  const backend::SequenceTiles::Tile tile = args.tiles.Find(place.task);
   if (tile.items == 0 || channel >= params.conv.channels) return;
   const int32_t* const positions = params.batch.positions;
   const int slot = params.batch.slots[tile.sequence];
@@ -185,62 +113,91 @@ __global__ __launch_bounds__(kConvThreads) void ConvolveTile(
 #pragma unroll 1
   for (int row = begin; row < end; row += kTogether) {
     Run inputs[kTogether];
-    int places[kTogether];
+    bool plain = has_slot;
 #pragma unroll
     for (int i = 0; i < kTogether; ++i) {
       inputs[i] = window.Load(params.x, min(row + i, end - 1));
-      places[i] = positions[min(row + i, end - 1)];
+      plain &= positions[min(row + i, end - 1)] >= 0;
     }
+    if (plain) {
 #pragma unroll
-    for (int i = 0; i < kTogether; ++i) {
-      if (row + i >= end) break;
-      Run output;
-      if (places[i] >= 0 && has_slot) {
-        output = window.Push(inputs[i], params.conv.activation);
-      } else {
-#pragma unroll
-        for (T& element : output.elements) element = FromFloat<T>(places[i] < 0 ? 0 : NotANumber());
+      for (int i = 0; i < kTogether; ++i) {
+        const Run output = window.Push(inputs[i], params.conv.activation);
+        if (row + i < end) window.Store(params.y, row + i, output);
       }
-      *reinterpret_cast<Run*>(RowOf<T>(params.y, row + i) + channel) = output;
+      continue;
+    }
+#pragma unroll 1
+    for (int i = row; i < min(row + kTogether, end); ++i) {
+      window.Store(params.y, i,
+                   has_slot && positions[i] >= 0
+                       ? window.Push(window.Load(params.x, i), params.conv.activation)
+                       : window.Blank(positions[i]));
     }
   }
 }
 
-// For any width: a thread gathers the inputs of one output.
+// For any width. A thread holds the sums of a tile's real rows, from the last. It walks back
+// through their inputs, while the taps move along the sums.
 template <class Schedule>
-__global__ __launch_bounds__(kConvThreads) void ConvolveWide(
-    const backend::CausalConvParams params) {
+__global__ __launch_bounds__(kConvThreads) void ConvolveWide(const ConvArgs args) {
+  const backend::CausalConvParams& params = args.params;
+  const backend::ConvSpec& conv = params.conv;
+  const int32_t* const positions = params.batch.positions;
   Schedule::ReleaseNext();
   Schedule::WaitForPrevious();
-  const backend::RecurrentRows& batch = params.batch;
-  const backend::ConvSpec& conv = params.conv;
   const ConvPlace place(conv, 1);
   const int channel = place.first_channel + static_cast<int>(threadIdx.x);
-  const int sequence = backend::SequenceOfRow(batch.rows, batch.sequences, place.task);
-  if (sequence < 0 || channel >= conv.channels) return;
-  const int begin = backend::StartOfSequence(batch.rows, batch.sequences, sequence);
-  const int position = batch.positions[place.task];
-  const int slot = batch.slots[sequence];
-  float result = position < 0 ? 0 : NotANumber();
-  if (position >= 0 && backend::HasSlot(batch, slot)) {
-    float sum = conv.bias == nullptr ? 0 : LoadAs(params.dtype, conv.bias, channel);
-    for (int back = 0, row = place.task; back < conv.width && back <= position; ++back) {
-      const float input = row >= begin
-                              ? LoadAs(params.dtype, params.x.data, row * params.x.stride + channel)
-                              : backend::ConvStateRow(conv, slot, position - back)[channel];
-      sum = fmaf(LoadAs(params.dtype, conv.weight, (channel + 1) * conv.width - 1 - back), input,
-                 sum);
-      row = PreviousRow(batch.positions, begin, row);
+  const backend::SequenceTiles::Tile tile = args.tiles.Find(place.task);
+  if (tile.items == 0 || channel >= conv.channels) return;
+  const int slot = params.batch.slots[tile.sequence];
+  const int begin = tile.rows.begin + tile.first_item;
+  const auto store = [&](int row, float value) {
+    StoreAs(params.dtype, params.y.data, row * params.y.stride + channel, value);
+  };
+  int count = 0;
+  int last = begin;
+  for (int row = begin; row < begin + tile.items; ++row) {
+    if (positions[row] >= 0 && backend::HasSlot(params.batch, slot)) {
+      ++count;
+      last = row;
+    } else {
+      store(row, positions[row] < 0 ? 0 : NotANumber());
     }
-    result = backend::Activate(conv.activation, sum);
   }
-  StoreAs(params.dtype, params.y.data, place.task * params.y.stride + channel, result);
+  if (count == 0) return;
+
+  const int position = positions[last];
+  float sums[kWideTileRows] = {};
+  float taps[kWideTileRows] = {};
+  unsigned reached = 0;  // A bit for each sum whose window holds the input.
+  for (int back = 0, row = last; back < count + conv.width - 1 && back <= position; ++back) {
+    const float input = row >= tile.rows.begin
+                            ? LoadAs(params.dtype, params.x.data, row * params.x.stride + channel)
+                            : backend::ConvStateRow(conv, slot, position - back)[channel];
+    row = PreviousRow(positions, tile.rows.begin, row);
+#pragma unroll
+    for (int i = kWideTileRows - 1; i > 0; --i) taps[i] = taps[i - 1];
+    taps[0] =
+        LoadAs(params.dtype, conv.weight, channel * conv.width + max(conv.width - 1 - back, 0));
+    reached = 2 * reached + (back < conv.width ? 1 : 0);
+#pragma unroll
+    for (int i = 0; i < kWideTileRows; ++i) {
+      if ((reached >> i & 1) != 0) sums[i] = fmaf(taps[i], input, sums[i]);
+    }
+  }
+  const float bias = conv.bias == nullptr ? 0 : LoadAs(params.dtype, conv.bias, channel);
+  for (int row = last; row >= begin; row = PreviousRow(positions, begin, row)) {
+    store(row, backend::Activate(conv.activation, sums[0] + bias));
+#pragma unroll
+    for (int i = 1; i < kWideTileRows; ++i) sums[i - 1] = sums[i];
+  }
 }
 
 // Stores each sequence's last inputs, and zeroes the rows of no sequence.
-template <class Schedule>
-__global__ __launch_bounds__(kConvThreads) void AdvanceConvStates(
-    const backend::CausalConvParams params) {
+template <class Schedule, class T>
+__global__ __launch_bounds__(kConvThreads) void AdvanceConvStates(const ConvArgs args) {
+  const backend::CausalConvParams& params = args.params;
   Schedule::ReleaseNext();
   Schedule::WaitForPrevious();
   const backend::RecurrentRows& batch = params.batch;
@@ -254,19 +211,29 @@ __global__ __launch_bounds__(kConvThreads) void AdvanceConvStates(
                                      : WithoutPadding(batch.positions, rows);
   if (channel >= params.conv.channels) return;
   const auto clear = [&](int begin, int end) {
-    for (int row = begin; row < end; ++row) {
-      StoreAs(params.dtype, params.y.data, row * params.y.stride + channel, 0);
-    }
+    for (int row = begin; row < end; ++row) RowOf<T>(params.y, row)[channel] = FromFloat<T>(0);
   };
   if (place.task == 0) clear(0, rows.begin);
   if (place.task == batch.sequences - 1) clear(rows.end, batch.rows.rows);
   if (!backend::HasSlot(batch, slot)) return;
-  for (int row = kept.end - 1, left = params.conv.width; row >= kept.begin && left > 0; --row) {
-    const int position = batch.positions[row];
-    const float input = LoadAs(params.dtype, params.x.data, row * params.x.stride + channel);
-    if (position < 0) continue;
-    backend::ConvStateRow(params.conv, slot, position)[channel] = input;
-    --left;
+  // Loads go in groups, since none could pass a store to the state.
+  constexpr int kTogether = 4;
+  int left = params.conv.width;
+  for (int last = kept.end - 1; last >= kept.begin && left > 0; last -= kTogether) {
+    int positions[kTogether];
+    float inputs[kTogether];
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      const int row = max(last - i, kept.begin);
+      positions[i] = row == last - i ? batch.positions[row] : -1;
+      inputs[i] = ToFloat(RowOf<T>(params.x, row)[channel]);
+    }
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      if (positions[i] < 0 || left == 0) continue;
+      backend::ConvStateRow(params.conv, slot, positions[i])[channel] = inputs[i];
+      --left;
+    }
   }
 }
 
@@ -276,35 +243,52 @@ inline bool ConvTakesVectors(const backend::CausalConvParams& params) {
   return conv.width <= kVectorConvWidth &&
          (conv.activation == ops::Activation::kNone || conv.activation == ops::Activation::kSilu) &&
          IsVectorAligned(conv.weight, conv.channels * element) && IsVectorAligned(conv.bias) &&
+         IsVectorAligned(conv.states, conv.slot_stride * int64_t{sizeof(float)}) &&
          IsVectorAligned(params.x.data, params.x.stride * element) &&
          IsVectorAligned(params.y.data, params.y.stride * element);
+}
+
+// Taller tiles spend less on filling their windows, while there are enough to fill the device.
+inline int ConvTileRows(const backend::CausalConvParams& params, const DeviceProperties& device) {
+  if (params.conv.width > kScalarConvWidth) return kWideTileRows;
+  const int64_t share =
+      int64_t{params.batch.rows.rows} * params.conv.channels / device.multiprocessors;
+  return share >= 100000 ? 32 : share >= 5000 ? 16 : 8;
+}
+
+template <class Schedule, class T>
+backend::Result LaunchConvOf(const ConvArgs& args, void* stream) {
+  const backend::CausalConvParams& params = args.params;
+  const int sequences = params.batch.sequences;
+  const auto launch = [&](void (*kernel)(ConvArgs), int64_t tasks, int count) {
+    const int64_t blocks = tasks * DivideUp(params.conv.channels, kConvThreads * count);
+    return Schedule::Launch(kernel, {GridFor(blocks), kConvThreads}, stream, args);
+  };
+  const bool vectors = ConvTakesVectors(params);
+  if (backend::IsDecodeStep(params.batch)) {
+    return vectors ? launch(&ConvolveVectorStep<Schedule, T>, sequences, kVectorStepChannels)
+                   : launch(&ConvolveStep<Schedule, T>, sequences, kScalarStepChannels);
+  }
+  const int64_t tiles = args.tiles.count();
+  const backend::Result result =
+      vectors ? launch(&ConvolveTile<Schedule, T, kVectorSize<T>, kVectorConvWidth>, tiles,
+                       kVectorSize<T>)
+              : launch(params.conv.width > kScalarConvWidth
+                           ? &ConvolveWide<Schedule>
+                           : &ConvolveTile<Schedule, T, 1, kScalarConvWidth>,
+                       tiles, 1);
+  return result.ok() ? launch(&AdvanceConvStates<Schedule, T>, sequences, 1) : result;
 }
 
 template <class Schedule>
 backend::Result LaunchCausalConv(const backend::CausalConvParams& params,
                                  const backend::KernelContext& context) {
-  const backend::RecurrentRows& batch = params.batch;
-  const auto launch = [&](void (*kernel)(backend::CausalConvParams), int64_t tasks, int count) {
-    const int64_t blocks = tasks * DivideUp(params.conv.channels, kConvThreads * count);
-    return Schedule::Launch(kernel, {static_cast<unsigned>(blocks), kConvThreads}, context.stream,
-                            params);
-  };
-  const backend::Result result = VisitFloatType(params.dtype, [&](auto element) {
-    using T = decltype(element);
-    if (backend::IsDecodeStep(batch)) {
-      return launch(&ConvolveStep<Schedule, T>, batch.sequences, kConvStepChannels);
-    }
-    if (params.conv.width > kScalarConvWidth) {
-      return launch(&ConvolveWide<Schedule>, batch.rows.rows, 1);
-    }
-    const int64_t tiles = ConvTiles(batch).count();
-    return ConvTakesVectors(params)
-               ? launch(&ConvolveTile<Schedule, T, kVectorSize<T>, kVectorConvWidth>, tiles,
-                        kVectorSize<T>)
-               : launch(&ConvolveTile<Schedule, T, 1, kScalarConvWidth>, tiles, 1);
+  const ConvArgs args = {
+      params,
+      {params.batch.rows, params.batch.sequences, 1, ConvTileRows(params, *context.properties)}};
+  return VisitFloatType(params.dtype, [&](auto element) {
+    return LaunchConvOf<Schedule, decltype(element)>(args, context.stream);
   });
-  if (!result.ok() || backend::IsDecodeStep(batch)) return result;
-  return launch(&AdvanceConvStates<Schedule>, batch.sequences, 1);
 }
 
 template <class Schedule>

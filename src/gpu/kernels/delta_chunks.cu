@@ -342,12 +342,19 @@ __global__ __launch_bounds__(kChunkThreads) void FinishHeads(const backend::Delt
 #pragma unroll
   for (int i = 0; i < kRuns; ++i) {
     if (i * kFinishLanes + lane >= runs) continue;
+    float factors[kCount];
 #pragma unroll
     for (int e = 0; e < kCount; ++e) {
-      float result = ToFloat(results[i].elements[e]);
-      if (params.norm != nullptr) result *= scale * ToFloat(gains[i].elements[e]);
-      if (gated) result *= FastSilu(ToFloat(gates[i].elements[e]));
-      results[i].elements[e] = FromFloat<T>(real ? result : 0);
+      factors[e] = params.norm != nullptr ? scale * ToFloat(gains[i].elements[e]) : 1;
+    }
+    if (gated) {
+#pragma unroll
+      for (int e = 0; e < kCount; ++e) factors[e] *= FastSilu(ToFloat(gates[i].elements[e]));
+    }
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) {
+      T& result = results[i].elements[e];
+      result = FromFloat<T>(real ? ToFloat(result) * factors[e] : 0);
     }
     out[i * kFinishLanes + lane] = results[i];
   }

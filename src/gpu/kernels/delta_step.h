@@ -1,12 +1,13 @@
 // One token of the gated delta rule, from the convolution to the output's gate. A block holds a
-// head's state in registers, and can load it before the token exists.
+// head's state in registers, and can load it before the token exists. While heads are too few to
+// fill the device, a cluster shares each one, and its first block applies the norm.
 #ifndef REPRISE_GPU_KERNELS_DELTA_STEP_H_
 #define REPRISE_GPU_KERNELS_DELTA_STEP_H_
 
 #include <algorithm>
 #include <cstdint>
 
-#include "gpu/kernels/recurrent_parts.h"
+#include "gpu/kernels/conv_window.h"
 
 namespace reprise::gpu {
 
@@ -17,8 +18,8 @@ template <int kKeyLimit>
 inline constexpr int kStepInputs = (2 * kKeyLimit + backend::kMaxDeltaHeadSize) / kStepThreads;
 
 // The rows of the state that a thread holds at once.
-template <int kKeyLimit>
-inline constexpr int kStepRows = 512 / kKeyLimit;
+template <int kKeyLimit, int kCluster>
+inline constexpr int kStepRows = kCluster > 1 ? 1 : 512 / kKeyLimit;
 
 // A block stages q and k, each padded to kKeyLimit, and then v. This is the column of qkv that goes
 // to `index` there, or -1.
@@ -31,24 +32,30 @@ __device__ __forceinline__ int StagedColumn(const backend::DeltaParams& params,
   return (index < kKeyLimit ? columns.query : columns.key) + index % kKeyLimit;
 }
 
-template <class Schedule, class T, int kKeyLimit>
+template <class Schedule, class T, int kKeyLimit, int kCluster>
 __global__ __launch_bounds__(kStepThreads, 2) void DeltaStep(const backend::DeltaParams params) {
   constexpr int kInputs = kStepInputs<kKeyLimit>;
-  constexpr int kRows = kStepRows<kKeyLimit>;
+  constexpr int kRows = kStepRows<kKeyLimit, kCluster>;
   constexpr int kStaged = 2 * kKeyLimit + backend::kMaxDeltaHeadSize;
   using State = StateRows<kKeyLimit, kRows>;
   __shared__ float4 staged_vectors[kStaged / 4];
   __shared__ float results[backend::kMaxDeltaHeadSize];
   Schedule::ReleaseNext();
+  float* gathered = results;
+  if constexpr (kCluster > 1) {
+    Schedule::SynchronizeCluster();  // The first block's memory exists once it has started.
+    gathered = Schedule::InFirstBlock(results);
+  }
   if (!params.batch.history_is_settled) Schedule::WaitForPrevious();
 
   const int thread = static_cast<int>(threadIdx.x);
   const int threads = static_cast<int>(blockDim.x);
-  const int row = static_cast<int>(blockIdx.x) / params.value_heads;
-  const int head = static_cast<int>(blockIdx.x) % params.value_heads;
+  const int rank = static_cast<int>(blockIdx.x) % kCluster;
+  const int row = static_cast<int>(blockIdx.x) / kCluster / params.value_heads;
+  const int head = static_cast<int>(blockIdx.x) / kCluster % params.value_heads;
   const int position = params.batch.positions[row];
   const int slot = params.batch.slots[row];
-  const bool has_output = thread < params.value_size;
+  const bool has_output = rank == 0 && thread < params.value_size;
   const int output = head * params.value_size + thread;
   if (position < 0 || !backend::HasSlot(params.batch, slot)) {
     Schedule::WaitForPrevious();
@@ -60,7 +67,7 @@ __global__ __launch_bounds__(kStepThreads, 2) void DeltaStep(const backend::Delt
 
   float* const kept = backend::DeltaState(params, slot, head);
   const int teams = threads / kTeamLanes;
-  State state(params, thread / kTeamLanes, teams);
+  State state(params, rank * teams + thread / kTeamLanes, teams);
   const auto load_state = [&] {
     if (position == 0) {
       state.Fill(0);
@@ -88,7 +95,7 @@ __global__ __launch_bounds__(kStepThreads, 2) void DeltaStep(const backend::Delt
   for (int i = 0; i < kInputs; ++i) inputs[i] = RowOf<T>(params.qkv, row)[max(columns[i], 0)];
   const bool gated = params.gate.data != nullptr;
   const T gate = has_output && gated ? RowOf<T>(params.gate, row)[output] : FromFloat<T>(0);
-  // The last group has the least to fetch, so it works out the gates for all.
+  // The last threads have the least to fetch, so they work out the gates for all.
   __shared__ float decay_and_beta[2];
   if (thread >= threads - 2) {
     const bool is_decay = thread == threads - 2;
@@ -103,7 +110,7 @@ __global__ __launch_bounds__(kStepThreads, 2) void DeltaStep(const backend::Delt
   for (int i = 0; i < kInputs; ++i) {
     const int index = thread + i * threads;
     if (convolves && columns[i] >= 0) {
-      if (keeps_all || index >= 2 * kKeyLimit) {
+      if (rank == 0 && (keeps_all || index >= 2 * kKeyLimit)) {
         backend::ConvStateRow(params.conv, slot, position)[columns[i]] = ToFloat(inputs[i]);
       }
       inputs[i] = conv.Output(params.conv, i, inputs[i]);
@@ -130,20 +137,27 @@ __global__ __launch_bounds__(kStepThreads, 2) void DeltaStep(const backend::Delt
           decay_and_beta[1] * (wanted - key_factor * total(state.Dot(r, key))) * key_factor;
     }
     state.AddOuter(changes, key);
-    state.Store(kept);
+    if constexpr (kCluster == 1) state.Store(kept);
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       const float result = query_factor * total(state.Dot(r, query));
       if (thread % kTeamLanes == 0 && state.row(r) < params.value_size) {
-        results[state.row(r)] = result;
+        gathered[state.row(r)] = result;
       }
     }
-    if (done >= params.value_size) break;
+    if (kCluster > 1 || done >= params.value_size) break;
     state.MoveOn();
     load_state();
   }
-  __syncthreads();
+  // A cluster's barrier would wait for the state's stores, so they come after it.
+  if constexpr (kCluster > 1) {
+    Schedule::SynchronizeCluster();
+    state.Store(kept);
+  } else {
+    __syncthreads();
+  }
 
+  if (rank != 0) return;
   float squares = 0;
   for (int i = thread % kGroupLanes; i < params.value_size; i += kGroupLanes) {
     squares = fmaf(results[i], results[i], squares);
@@ -160,22 +174,36 @@ __global__ __launch_bounds__(kStepThreads, 2) void DeltaStep(const backend::Delt
   RowOf<T>(params.out, row)[output] = FromFloat<T>(result);
 }
 
+template <class Schedule, class T, int kKeyLimit>
+backend::Result LaunchStepOf(const backend::DeltaParams& params,
+                             const backend::KernelContext& context) {
+  constexpr int kCluster = Schedule::kMaxCluster;
+  const int64_t heads = int64_t{params.batch.sequences} * params.value_heads;
+  if constexpr (kCluster > 1) {
+    constexpr int kTeams = kStepThreads / kTeamLanes;
+    if (params.value_size > kTeams && params.value_size <= kCluster * kTeams &&
+        heads * kCluster <= int64_t{2} * context.properties->multiprocessors) {
+      return Schedule::Launch(&DeltaStep<Schedule, T, kKeyLimit, kCluster>,
+                              {GridFor(heads * kCluster), kStepThreads, kCluster}, context.stream,
+                              params);
+    }
+  }
+  const int for_state = DivideUp(params.value_size, kStepRows<kKeyLimit, 1>) * kTeamLanes;
+  const int for_inputs = DivideUp(2 * kKeyLimit + params.value_size, kStepInputs<kKeyLimit>);
+  const int threads =
+      WholeWarps(std::min(std::max(for_state, for_inputs), kStepThreads), *context.properties);
+  return Schedule::Launch(&DeltaStep<Schedule, T, kKeyLimit, 1>, {GridFor(heads), threads},
+                          context.stream, params);
+}
+
 template <class Schedule>
 backend::Result LaunchDeltaStep(const backend::DeltaParams& params,
                                 const backend::KernelContext& context) {
-  return VisitKeyLimit(params, [&](auto limit) {
-    using Limit = decltype(limit);
-    const int for_state = DivideUp(params.value_size, kStepRows<Limit::value>) * kTeamLanes;
-    const int for_inputs =
-        DivideUp(2 * Limit::value + params.value_size, kStepInputs<Limit::value>);
-    const int threads =
-        WholeWarps(std::min(std::max(for_state, for_inputs), kStepThreads), *context.properties);
-    const auto kernel = VisitFloatType(params.dtype, [](auto element) {
-      return &DeltaStep<Schedule, decltype(element), Limit::value>;
+  return VisitFloatType(params.dtype, [&](auto element) {
+    using T = decltype(element);
+    return VisitKeyLimit(params, [&](auto limit) {
+      return LaunchStepOf<Schedule, T, decltype(limit)::value>(params, context);
     });
-    return Schedule::Launch(
-        kernel, {GridFor(int64_t{params.batch.sequences} * params.value_heads), threads},
-        context.stream, params);
   });
 }
 

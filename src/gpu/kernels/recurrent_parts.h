@@ -2,6 +2,7 @@
 #ifndef REPRISE_GPU_KERNELS_RECURRENT_PARTS_H_
 #define REPRISE_GPU_KERNELS_RECURRENT_PARTS_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -20,7 +21,7 @@ __device__ __forceinline__ T* RowOf(const backend::Rows& rows, int64_t row) {
 
 // kCount neighbouring elements, moved as one.
 template <class T, int kCount>
-struct alignas(sizeof(T) * kCount) ElementRun {
+struct alignas(std::min(sizeof(T) * kCount, sizeof(uint4))) ElementRun {
   T elements[kCount];
 };
 
@@ -41,63 +42,6 @@ __device__ __forceinline__ backend::RowRange WithoutPadding(const int32_t* posit
   });
   return {kept.begin, max(kept.begin, kept.end)};
 }
-
-// One step of the convolution for kCount channels. All but the newest term are summed before the
-// input exists. The state's row that a step writes is none of those that it reads, so blocks may
-// share a channel.
-template <class T, int kCount>
-class ConvStep {
- public:
-  // A negative channel is skipped.
-  __device__ __forceinline__ void SumHistory(const backend::ConvSpec& conv, int slot, int position,
-                                             const int (&channels)[kCount]) {
-    constexpr int kTogether = 3;
-    const auto* const weight = static_cast<const T*>(conv.weight);
-    const T zero = FromFloat<T>(0);
-    T bias[kCount];
-#pragma unroll
-    for (int c = 0; c < kCount; ++c) {
-      const bool wanted = channels[c] >= 0;
-      bias[c] =
-          wanted && conv.bias != nullptr ? static_cast<const T*>(conv.bias)[channels[c]] : zero;
-      newest_tap_[c] = wanted ? weight[(channels[c] + 1) * conv.width - 1] : zero;
-      sums_[c] = 0;
-    }
-    for (int oldest = min(conv.width - 1, position); oldest > 0; oldest -= kTogether) {
-      T taps[kTogether][kCount];
-      float inputs[kTogether][kCount];
-#pragma unroll
-      for (int i = 0; i < kTogether; ++i) {
-        const int back = max(oldest - i, 0);
-        const float* const row = backend::ConvStateRow(conv, slot, position - back);
-#pragma unroll
-        for (int c = 0; c < kCount; ++c) {
-          const bool wanted = back > 0 && channels[c] >= 0;
-          taps[i][c] = wanted ? weight[(channels[c] + 1) * conv.width - 1 - back] : zero;
-          inputs[i][c] = wanted ? row[channels[c]] : 0;
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < kTogether * kCount; ++i) {
-        float& sum = sums_[i % kCount];
-        sum = fmaf(ToFloat(taps[i / kCount][i % kCount]), inputs[i / kCount][i % kCount], sum);
-      }
-    }
-#pragma unroll
-    for (int c = 0; c < kCount; ++c) sums_[c] += ToFloat(bias[c]);
-  }
-
-  __device__ __forceinline__ T Output(const backend::ConvSpec& conv, int c, T input) const {
-    const float sum = fmaf(ToFloat(newest_tap_[c]), ToFloat(input), sums_[c]);
-    return FromFloat<T>(conv.activation == ops::Activation::kSilu
-                            ? FastSilu(sum)
-                            : backend::Activate(conv.activation, sum));
-  }
-
- private:
-  float sums_[kCount];
-  T newest_tap_[kCount];
-};
 
 // Calls `visit` with the least key limit that the head fits, as a std::integral_constant.
 template <class Visit>
@@ -147,8 +91,9 @@ class StateRows {
   __device__ __forceinline__ void Store(float* state) {
     if (IsWhole(state)) {
       ForEachVector([&](const float4& vector, int r, int column) {
-        if (Has(r, column))
+        if (Has(r, column)) {
           *reinterpret_cast<float4*>(state + row(r) * key_size_ + column) = vector;
+        }
       });
     } else {
       ForEachElement([&](const float& element, int index) { state[index] = element; });

@@ -1,0 +1,211 @@
+// What a thread holds of a causal convolution.
+#ifndef REPRISE_GPU_KERNELS_CONV_WINDOW_H_
+#define REPRISE_GPU_KERNELS_CONV_WINDOW_H_
+
+#include <cstdint>
+
+#include "gpu/kernels/recurrent_parts.h"
+
+namespace reprise::gpu {
+
+// One step of the convolution for kCount channels. All but the newest term are summed before the
+// input exists. The state's row that a step writes is none of those that it reads, so blocks may
+// share a channel.
+template <class T, int kCount>
+class ConvStep {
+ public:
+  // A negative channel is skipped.
+  __device__ __forceinline__ void SumHistory(const backend::ConvSpec& conv, int slot, int position,
+                                             const int (&channels)[kCount]) {
+    constexpr int kTogether = 3;
+    const auto* const weight = static_cast<const T*>(conv.weight);
+    const T zero = FromFloat<T>(0);
+    T bias[kCount];
+#pragma unroll
+    for (int c = 0; c < kCount; ++c) {
+      const bool wanted = channels[c] >= 0;
+      bias[c] =
+          wanted && conv.bias != nullptr ? static_cast<const T*>(conv.bias)[channels[c]] : zero;
+      newest_tap_[c] = wanted ? weight[(channels[c] + 1) * conv.width - 1] : zero;
+      sums_[c] = 0;
+    }
+    for (int oldest = min(conv.width - 1, position); oldest > 0; oldest -= kTogether) {
+      T taps[kTogether][kCount];
+      float inputs[kTogether][kCount];
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) {
+        const int back = max(oldest - i, 0);
+        const float* const row = backend::ConvStateRow(conv, slot, position - back);
+#pragma unroll
+        for (int c = 0; c < kCount; ++c) {
+          const bool wanted = back > 0 && channels[c] >= 0;
+          taps[i][c] = wanted ? weight[(channels[c] + 1) * conv.width - 1 - back] : zero;
+          inputs[i][c] = wanted ? row[channels[c]] : 0;
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kTogether * kCount; ++i) {
+        float& sum = sums_[i % kCount];
+        sum = fmaf(ToFloat(taps[i / kCount][i % kCount]), inputs[i / kCount][i % kCount], sum);
+      }
+    }
+#pragma unroll
+    for (int c = 0; c < kCount; ++c) sums_[c] += ToFloat(bias[c]);
+  }
+
+  __device__ __forceinline__ T Output(const backend::ConvSpec& conv, int c, T input) const {
+    const float sum = fmaf(ToFloat(newest_tap_[c]), ToFloat(input), sums_[c]);
+    return FromFloat<T>(conv.activation == ops::Activation::kSilu
+                            ? FastSilu(sum)
+                            : backend::Activate(conv.activation, sum));
+  }
+
+ private:
+  float sums_[kCount];
+  T newest_tap_[kCount];
+};
+
+// The row before `row` that is not padding, or one below `begin`.
+__device__ __forceinline__ int PreviousRow(const int32_t* positions, int begin, int row) {
+  --row;
+  while (row >= begin && positions[row] < 0) --row;
+  return row;
+}
+
+// A thread's window of kWidth taps over kCount channels. A narrower convolution gets leading taps
+// that are left out of its sums, which equal ConvStep's bit for bit. With more than one channel,
+// the only activation is SiLU.
+template <class T, int kCount, int kWidth>
+class ConvWindow {
+ public:
+  using Run = ElementRun<T, kCount>;
+
+  __device__ __forceinline__ ConvWindow(const backend::ConvSpec& conv, int channel)
+      : channel_(channel), unused_(kWidth - conv.width) {
+    const T* const weight = static_cast<const T*>(conv.weight) + channel * conv.width;
+    if (unused_ == 0) {
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) {
+        const Run run = reinterpret_cast<const Run*>(weight)[i];
+#pragma unroll
+        for (int e = 0; e < kCount; ++e) {
+          taps_[(i * kCount + e) % kWidth][(i * kCount + e) / kWidth] = ToFloat(run.elements[e]);
+        }
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kWidth * kCount; ++i) {
+        const int tap = max(i / kCount - unused_, 0);
+        taps_[i / kCount][i % kCount] = ToFloat(weight[i % kCount * conv.width + tap]);
+      }
+    }
+    bias_ = conv.bias == nullptr ? Run{} : static_cast<const Run*>(conv.bias)[channel / kCount];
+  }
+
+  // Fills the window with what precedes `row`, in a sequence whose rows start at `begin`.
+  __device__ __forceinline__ void LoadHistory(const backend::CausalConvParams& params, int slot,
+                                              int begin, int row, int position) {
+    int sources[kWidth];
+#pragma unroll
+    for (int back = 1; back < kWidth; ++back) {
+      if (back < params.conv.width) row = PreviousRow(params.batch.positions, begin, row);
+      sources[back] = row;
+    }
+    Run runs[kWidth];
+#pragma unroll
+    for (int back = 1; back < kWidth; ++back) {
+      runs[back] = Load(params.x, max(sources[back], begin));
+    }
+#pragma unroll
+    for (int back = 1; back < kWidth; ++back) {
+      if (sources[back] < begin || back > position) {
+        LoadKept(params.conv, slot, position, back);
+        continue;
+      }
+#pragma unroll
+      for (int c = 0; c < kCount; ++c) {
+        history_[kWidth - 1 - back].elements[c] = ToFloat(runs[back].elements[c]);
+      }
+    }
+  }
+
+  // The same for a sequence's first row, whose history is all in the state.
+  __device__ __forceinline__ void LoadState(const backend::ConvSpec& conv, int slot, int position) {
+#pragma unroll
+    for (int back = 1; back < kWidth; ++back) LoadKept(conv, slot, position, back);
+  }
+
+  // Stores the latest input in the state.
+  __device__ __forceinline__ void Keep(const backend::ConvSpec& conv, int slot,
+                                       int position) const {
+    *reinterpret_cast<Floats*>(backend::ConvStateRow(conv, slot, position) + channel_) =
+        history_[kWidth - 2];
+  }
+
+  __device__ __forceinline__ void Store(const backend::Rows& rows, int row, const Run& run) const {
+    *reinterpret_cast<Run*>(RowOf<T>(rows, row) + channel_) = run;
+  }
+
+  // The output of a row that is padding, or has no slot.
+  __device__ __forceinline__ static Run Blank(int position) {
+    Run blank;
+#pragma unroll
+    for (T& element : blank.elements) element = FromFloat<T>(position < 0 ? 0 : NotANumber());
+    return blank;
+  }
+
+  __device__ __forceinline__ Run Load(const backend::Rows& rows, int row) const {
+    return *reinterpret_cast<const Run*>(RowOf<T>(rows, row) + channel_);
+  }
+
+  // Slides on by one input, and gives its output.
+  __device__ __forceinline__ Run Push(const Run& input, ops::Activation activation) {
+    Floats newest;
+    float sums[kCount];
+#pragma unroll
+    for (int c = 0; c < kCount; ++c) {
+      newest.elements[c] = ToFloat(input.elements[c]);
+      float sum = 0;
+#pragma unroll
+      for (int i = 0; i < kWidth - 1; ++i) {
+        if (i >= unused_) sum = fmaf(taps_[i][c], history_[i].elements[c], sum);
+      }
+      sums[c] = fmaf(taps_[kWidth - 1][c], newest.elements[c], sum + ToFloat(bias_.elements[c]));
+    }
+#pragma unroll
+    for (int i = 0; i < kWidth - 2; ++i) history_[i] = history_[i + 1];
+    history_[kWidth - 2] = newest;
+    // One branch for all the channels lets their exponentials overlap.
+    if (activation == ops::Activation::kSilu) {
+#pragma unroll
+      for (float& sum : sums) sum = FastSilu(sum);
+    } else if constexpr (kCount == 1) {
+      sums[0] = backend::Activate(activation, sums[0]);
+    }
+    Run output;
+#pragma unroll
+    for (int c = 0; c < kCount; ++c) output.elements[c] = FromFloat<T>(sums[c]);
+    return output;
+  }
+
+ private:
+  using Floats = ElementRun<float, kCount>;
+
+  __device__ __forceinline__ void LoadKept(const backend::ConvSpec& conv, int slot, int position,
+                                           int back) {
+    Floats& inputs = history_[kWidth - 1 - back];
+    inputs = {};
+    if (back >= conv.width || back > position) return;
+    inputs = *reinterpret_cast<const Floats*>(backend::ConvStateRow(conv, slot, position - back) +
+                                              channel_);
+  }
+
+  int channel_, unused_;
+  float taps_[kWidth][kCount];
+  Floats history_[kWidth - 1];
+  Run bias_;
+};
+
+}  // namespace reprise::gpu
+
+#endif  // REPRISE_GPU_KERNELS_CONV_WINDOW_H_
