@@ -51,6 +51,7 @@ REPRISE_BENCHMARKS(CausalConv1d) {
   add(Kind::kLarge, 1, 4096, 8192, 4, DType::kF32);
   add(Kind::kOdd, 3, 333, 1031, 3, DType::kF16);
   add(Kind::kOdd, 2, 777, 1024, 15, DType::kBf16);
+  add(Kind::kOdd, 4, 2001, 2048, 31, DType::kBf16);
 }
 
 // A whole Qwen3.5 layer between its two projections.
