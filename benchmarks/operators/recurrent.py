@@ -55,7 +55,9 @@ def chunked(state: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Ten
     """The same for many tokens. Tensors are [chunks, sequences * heads, CHUNK, size] within."""
     length = q.shape[1]
     q, k, v, g, beta = (
-        functional.pad(x, (0, 0, 0, -length % CHUNK)).unflatten(1, (-1, CHUNK)).transpose(0, 1)
+        torch.unflatten(functional.pad(x, (0, 0, 0, -length % CHUNK)), 1, (-1, CHUNK)).transpose(
+            0, 1
+        )
         for x in (q, k, v, g, beta)
     )
     g = g.cumsum(2)
@@ -101,13 +103,15 @@ def gated_delta_net(
     rule = step if length == 1 else chunked
 
     def layer(library: bool) -> Tensor:
-        qk, v = (conv.library(qkv) if library else conv.shifted(qkv)).float().split(widths, 2)
-        qk = functional.normalize(qk.unflatten(2, (-1, key_size)), dim=3)
+        mixed = conv.library(qkv) if library else conv.shifted(qkv)
+        qk, v = mixed.float().split_with_sizes(widths, 2)
+        qk = functional.normalize(torch.unflatten(qk, 2, (-1, key_size)), dim=3)
         q, k = qk.repeat_interleave(value_heads // key_heads, 2).chunk(2, 2)
         g = rate * functional.softplus(a + dt_bias)
-        inputs = (q * key_size**-0.5, k, v.unflatten(2, (-1, value_size)), g, b.float().sigmoid())
+        v = torch.unflatten(v, 2, (-1, value_size))
+        inputs = (q * key_size**-0.5, k, v, g, b.float().sigmoid())
         out = rule(state, *(x.transpose(1, 2).flatten(0, 1) for x in inputs))
-        out = out.unflatten(0, (sequences, -1)).transpose(1, 2).to(dtype)
+        out = torch.unflatten(out, 0, (sequences, -1)).transpose(1, 2).to(dtype)
         return functional.rms_norm(out, [value_size], gain, 1e-6) * functional.silu(gate)
 
     return [functools.partial(layer, library) for library in (False, True)]
