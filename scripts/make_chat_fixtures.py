@@ -33,6 +33,7 @@ EXPRESSIONS = r"""
 true, True, false, none, None, 1_000, 1.50, 1e3, 'a' "b", [1, ], (1, ), (), {'a': {'b': 1}}
 '\n\t\\\'\"\a\x41\101\u00e9\U0001F642\q\0'
 0.1 + 0.2, 1e16, 123456789012345.0, 1e-4, 1e-5, -0.0, 2.5e-300, 100.0, wide, wide is integer
+1 / 2 ** 24, 1 / 3, 5e-324, 1.7976931348623157e308
 1 + 2 * 3, 7 - 2 - 1, 7 / 2, -7 // 2, -7 % 3, 7 % -3, 7 // -1, 2 ** 3 ** 2, true + 1, +1.5 * 2
 'a' ~ 1 ~ none ~ missing, 'a' + 'b' ~ 2 * 2, 'ab' * 2, 2 * [0], 'a' * -1, xs + [4], (1, ) + (2, )
 1 < 2 < 3, 3 > 2 > 2, 1 <= 1.0, 'é' >= 'z', [1, 2] < [1, 3], [1] < [1, 0], 1 == true, 1 != '1'
@@ -49,7 +50,7 @@ s.split(), ' a  b c '.split(none, 1), 'a,,b,'.split(','), 'a--b--c'.split('--', 
 s.startswith(' A'), s.endswith(('x', '\n')), s.startswith('b'), s.find('🙂'), s.find('x')
 'ñaña'.rfind('ñ'), 'ñ'.rfind(''), 'aaa'.count('aa'), 'ñ'.count('')
 'aaa'.replace('a', 'bb', 2), 'ñ中'.replace('', '-'), 'ab'.replace('', '-', 2), 121|replace(1, 3)
-'Straße ﬁ ǆ'.upper(), 'ΟΔΟΣ Σ İ'.lower(), "it's ßa ǆa-b".title(), 'éA B'.capitalize()
+'Straße ﬁ ǆ'.upper(), 'ΟΔΟΣ Σ İ'.lower(), "it's ßa ǆa-b".title(), 'éA B'.capitalize(), 'ªa'.title()
 "it's a-b (éC)"|title, s|upper, s|lower, s|trim, '.a.'|trim('.'), 'aB'|capitalize, none|trim
 d.get('z'), d.get('y'), d.get('y', 5), d.keys()|list, d.values()|length, d.a.items()|list
 d|items|first, missing|items|list, {'a': 1, 'b': 2, 'a': 3}, dict(d.a, x=1)

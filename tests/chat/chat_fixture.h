@@ -15,7 +15,7 @@ using decode::ChatTemplate;
 using decode::Json;
 
 inline Json ExpectedChats(const std::string& group) {
-  const Json cases = ValueOf(decode::ReadJsonFile(REPRISE_CHAT_EXPECTED)).at(group);
+  Json cases = ValueOf(decode::ReadJsonFile(REPRISE_CHAT_EXPECTED)).at(group);
   EXPECT_FALSE(cases.empty());
   return cases;
 }

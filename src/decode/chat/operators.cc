@@ -21,8 +21,9 @@ int64_t CalculateIntegers(absl::string_view op, int64_t a, int64_t b) {
     overflow = __builtin_mul_overflow(a, b, &result);
   } else if (op == "**") {
     Budget::Spend(b);
-    for (int64_t i = 0; i < b && !overflow; ++i)
+    for (int64_t i = 0; i < b && !overflow; ++i) {
       overflow = __builtin_mul_overflow(result, a, &result);
+    }
   } else if (b == -1) {  // The one divisor that can overflow.
     return op == "%" ? 0 : CalculateIntegers("-", 0, a);
   } else {

@@ -279,8 +279,9 @@ class Parser {
 
   Node Filtered() {
     Node node = Signed();
-    while (Sees({"|", "is"}))
+    while (Sees({"|", "is"})) {
       node = Next() == "|" ? Filter(std::move(node)) : Test(std::move(node));
+    }
     return node;
   }
 

@@ -17,10 +17,16 @@ std::string FloatText(double value) {
   if (!std::isfinite(value)) Refuse("printing a number that is not finite");
   std::string text;
   int decimals = 0;
-  for (double read = 0; decimals <= 16; ++decimals) {
+  const auto reads_back = [&] {
+    double read = 0;
+    return absl::SimpleAtod(text, &read) && read == value;
+  };
+  for (;; ++decimals) {
     Budget::Spend(10);
     text = absl::StrFormat("%.*e", decimals, value);
-    if (absl::SimpleAtod(text, &read) && read == value) break;
+    if (decimals == 16 || reads_back()) break;
+    // At a power of two, the neighbour above can read back though the nearest does not.
+    if (text[text.find('e') - 1]++ != '9' && reads_back()) break;
   }
   const int exponent = std::stoi(text.substr(text.find('e') + 1));
   if (exponent < -4 || exponent >= 16) return text;

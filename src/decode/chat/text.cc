@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <iterator>
+#include <string_view>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
@@ -30,15 +31,16 @@ bool IsLineBreak(int32_t c) {
 bool IsCased(int32_t c) {
   const int category = utf8proc_category(c);
   return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LT) ||
-         utf8proc_tolower(c) != c || utf8proc_toupper(c) != c;
+         utf8proc_tolower(c) != c || utf8proc_toupper(c) != c || c == U'\u00AA' || c == U'\u00BA';
 }
 
 bool IsCaseIgnorable(int32_t c) {
+  constexpr std::u32string_view kWithinWords =
+      U"'.:\u00B7\u0387\u055F\u05F4\u2018\u2019\u2024\u2027\uFE13\uFE52\uFE55\uFF07\uFF0E\uFF1A";
   const int category = utf8proc_category(c);
   return category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME ||
          category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_LM ||
-         category == UTF8PROC_CATEGORY_SK ||
-         std::u32string_view(U"'.:\u00B7\u2018\u2019").find(c) != std::u32string_view::npos;
+         category == UTF8PROC_CATEGORY_SK || kWithinWords.find(c) != std::u32string_view::npos;
 }
 
 template <class Iterator>
