@@ -12,11 +12,12 @@ namespace {
 constexpr int64_t kRoutings = 16;
 
 // A random order of the sorted rows.
-TensorView ShuffledRows(Operands& make, int64_t rows) {
+TensorView ShuffledRows(Operands& make, int64_t tokens, int64_t chosen) {
+  const int64_t rows = tokens * chosen;
   std::vector<int32_t> order(rows);
   std::iota(order.begin(), order.end(), 0);
   std::shuffle(order.begin(), order.end(), std::mt19937_64(rows));
-  return make.Integers(order);
+  return make.Integers(order).Reshape({tokens, chosen});
 }
 
 // With groups, it is DeepSeek-V3's routing. Otherwise it is Qwen3's.
@@ -85,9 +86,9 @@ REPRISE_BENCHMARKS(ExpandTokens) {
     suite.Add(s.kind, s.Parameters(), [s](Operands& make) -> Call {
       const TensorView x = make.Random(s.dtype, {s.tokens, s.width});
       const TensorView y = make.Zeros(s.dtype, {s.tokens * s.chosen, s.width});
-      const TensorView choices = ShuffledRows(make, s.tokens * s.chosen);
+      const TensorView rows = ShuffledRows(make, s.tokens, s.chosen);
       make.Moves(x.memory().size() + y.memory().size());
-      return [=](StreamView stream) { return ops::ExpandTokens(stream, y, x, choices); };
+      return [=](StreamView stream) { return ops::ExpandTokens(stream, y, x, rows); };
     });
   }
 }
@@ -97,7 +98,7 @@ REPRISE_BENCHMARKS(ReduceExperts) {
     suite.Add(s.kind, s.Parameters(), [s](Operands& make) -> Call {
       const TensorView x = make.Random(s.dtype, {s.tokens * s.chosen, s.width});
       const TensorView y = make.Zeros(s.dtype, {s.tokens, s.width});
-      const TensorView rows = ShuffledRows(make, s.tokens * s.chosen).Reshape({s.tokens, s.chosen});
+      const TensorView rows = ShuffledRows(make, s.tokens, s.chosen);
       const TensorView weights = make.Random(DType::kF32, {s.tokens, s.chosen});
       make.Moves(x.memory().size() + y.memory().size());
       return [=](StreamView stream) { return ops::ReduceExperts(stream, y, x, rows, weights); };

@@ -73,8 +73,14 @@ def index_tokens(tokens: int, experts: int, chosen: int) -> Call:
 @twin("ExpandTokens")
 def expand_tokens(tokens: int, chosen: int, width: int, dtype: torch.dtype) -> Calls:
     x = torch.randn(tokens, width, dtype=dtype)
-    choices = torch.randperm(tokens * chosen)
-    return [lambda: x[choices // chosen], lambda: x.index_select(0, choices // chosen)]
+    rows = torch.randperm(tokens * chosen).view(tokens, chosen)
+    sources = rows.flatten().argsort() // chosen
+    y = torch.empty(tokens * chosen, width, dtype=dtype)
+    return [
+        lambda: x[sources],
+        lambda: x.index_select(0, sources),
+        lambda: y.index_put_((rows,), x[:, None]),
+    ]
 
 
 @twin("ReduceExperts")

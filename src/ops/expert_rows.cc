@@ -7,28 +7,33 @@
 namespace reprise::ops {
 
 absl::Status ExpandTokens(StreamView stream, const TensorView& y, const TensorView& x,
-                          const TensorView& choice_of_row, SourceLocation where) {
+                          const TensorView& row_of_choice, SourceLocation where) {
   const auto run = [&](const Launcher& launcher) -> absl::Status {
     REPRISE_RETURN_IF_ERROR(CheckFloat("x", x));
     REPRISE_RETURN_IF_ERROR(CheckTensor("x", x, x.dtype(), {kAny, kAny}));
     REPRISE_RETURN_IF_ERROR(CheckTensor("y", y, x.dtype(), {kAny, x.dim(1)}));
-    REPRISE_RETURN_IF_ERROR(CheckTensor("choice_of_row", choice_of_row, DType::kI32, {y.dim(0)}));
     const int64_t tokens = x.dim(0);
-    const int64_t chosen = tokens == 0 ? 1 : y.dim(0) / tokens;
-    if (tokens * chosen != y.dim(0)) {
-      return Invalid("y has ", y.dim(0), " rows, but must have a multiple of the ", tokens,
-                     " that x has");
-    }
-    REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&x, &choice_of_row}));
-    if (y.empty()) return absl::OkStatus();
+    REPRISE_RETURN_IF_ERROR(
+        CheckTensor("row_of_choice", row_of_choice, DType::kI32, {tokens, kAny}));
+    const int64_t chosen = row_of_choice.dim(1);
     REPRISE_RETURN_IF_ERROR(CheckChoiceCounts(tokens, chosen, 1));
+    REPRISE_RETURN_IF_ERROR(CheckChoiceCounts(y.dim(0), 1, 1));
+    REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&x, &row_of_choice}));
+    if (x.empty() || y.empty()) return absl::OkStatus();
     return launcher.Launch(
         &backend::KernelTable::expand_tokens,
-        backend::ExpandTokensParams{x.dtype(), static_cast<int32_t>(tokens),
-                                    static_cast<int32_t>(chosen), x.dim(1), RowsOf(x),
-                                    DataOf<int32_t>(choice_of_row), RowsOf(y)});
+        backend::ExpandTokensParams{x.dtype(), tokens, x.dim(1), static_cast<int32_t>(chosen),
+                                    static_cast<int32_t>(y.dim(0)), RowsOf(x),
+                                    RowsOf(row_of_choice), RowsOf(y)});
   };
-  return RunOperator(stream, "ExpandTokens", std::tie(y, x, choice_of_row), std::tie(), where, run);
+  return RunOperator(stream, "ExpandTokens", std::tie(y, x, row_of_choice), std::tie(), where, run);
+}
+
+absl::Status LaunchGroupedMatmul(const Launcher& launcher,
+                                 const backend::GroupedMatmulParams& params) {
+  const auto* sparse = launcher.Find(&backend::KernelTable::sparse_grouped_matmul, params);
+  return sparse != nullptr ? launcher.Launch(*sparse, params)
+                           : launcher.Launch(&backend::KernelTable::grouped_matmul, params);
 }
 
 absl::Status GroupedLinear(StreamView stream, const TensorView& y, const TensorView& x,
@@ -57,11 +62,10 @@ absl::Status GroupedLinear(StreamView stream, const TensorView& y, const TensorV
     REPRISE_RETURN_IF_ERROR(CheckChoiceCounts(rows, 1, experts));
     REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&x, &starts}));
     if (y.empty() || experts == 0) return absl::OkStatus();
-    return launcher.Launch(
-        &backend::KernelTable::grouped_matmul,
-        backend::GroupedMatmulParams{dtype, rows, x.dim(1), outputs, experts, RowsOf(x),
-                                     matrices.data(), DataOf<int32_t>(starts), RowsOf(y),
-                                     options.activation, options.gated});
+    return LaunchGroupedMatmul(
+        launcher, backend::GroupedMatmulParams{dtype, rows, x.dim(1), outputs, experts, RowsOf(x),
+                                               matrices.data(), DataOf<int32_t>(starts), RowsOf(y),
+                                               options.activation, options.gated});
   };
   return RunOperator(stream, "GroupedLinear", std::tie(y, x, matrices, starts),
                      std::tie(options.activation, options.gated), where, run);

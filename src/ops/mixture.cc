@@ -74,6 +74,8 @@ absl::StatusOr<backend::MixtureParams> CheckMixture(const TensorView& y, const T
   params.shared_gate = ViewOf(args.shared_gate).data();
   params.residual = RowsOf(args.residual);
   params.y = RowsOf(y);
+  params.upcoming = ViewOf(args.upcoming).data();
+  params.upcoming_bytes = ViewOf(args.upcoming).memory().size();
   return params;
 }
 
@@ -159,16 +161,14 @@ class MixtureCall {
                             const int32_t* starts) const {
     const backend::ExpertWeights& experts = p_.routed;
     REPRISE_ASSIGN_OR_RETURN(const ScratchRows hidden, Allocate(p_.dtype, rows, experts.inner));
-    REPRISE_RETURN_IF_ERROR(
-        launcher_.Launch(&Table::grouped_matmul,
-                         backend::GroupedMatmulParams{p_.dtype, rows, p_.width, 2 * experts.inner,
-                                                      p_.routing.experts, sorted, experts.gate_up,
-                                                      starts, hidden.rows, p_.activation, true}));
-    return launcher_.Launch(
-        &Table::grouped_matmul,
-        backend::GroupedMatmulParams{p_.dtype, rows, experts.inner, p_.width, p_.routing.experts,
-                                     hidden.rows, experts.down, starts, sorted, Activation::kNone,
-                                     false});
+    REPRISE_RETURN_IF_ERROR(LaunchGroupedMatmul(
+        launcher_, backend::GroupedMatmulParams{p_.dtype, rows, p_.width, 2 * experts.inner,
+                                                p_.routing.experts, sorted, experts.gate_up, starts,
+                                                hidden.rows, p_.activation, true}));
+    return LaunchGroupedMatmul(
+        launcher_, backend::GroupedMatmulParams{p_.dtype, rows, experts.inner, p_.width,
+                                                p_.routing.experts, hidden.rows, experts.down,
+                                                starts, sorted, Activation::kNone, false});
   }
 
   // The block from its parts, for any back end and shape that has no fused kernel.
@@ -194,8 +194,8 @@ class MixtureCall {
 
     REPRISE_ASSIGN_OR_RETURN(const ScratchRows sorted, Allocate(p_.dtype, rows, p_.width));
     REPRISE_RETURN_IF_ERROR(launcher_.Launch(
-        &Table::expand_tokens, backend::ExpandTokensParams{p_.dtype, tokens, chosen, p_.width, p_.x,
-                                                           choices.As<int32_t>(), sorted.rows}));
+        &Table::expand_tokens, backend::ExpandTokensParams{p_.dtype, tokens, p_.width, chosen, rows,
+                                                           p_.x, places.rows, sorted.rows}));
     REPRISE_RETURN_IF_ERROR(ApplyExperts(sorted.rows, rows, starts.As<int32_t>()));
 
     ScratchRows shared;
@@ -230,15 +230,16 @@ absl::Status MixtureOfExperts(StreamView stream, const TensorView& y, const Tens
     return MixtureCall(launcher, params).Run(args.router->view());
   };
   const RoutingOptions& routing = args.routing;
-  return RunOperator(stream, "MixtureOfExperts",
-                     std::tie(y, x, args.residual, ViewOf(args.norm.weight), ViewOf(args.norm.bias),
-                              ViewOf(args.router), ViewOf(routing.correction_bias),
-                              ViewOf(args.gate_up), ViewOf(args.down), ViewOf(args.shared_gate_up),
-                              ViewOf(args.shared_down), ViewOf(args.shared_gate)),
-                     std::tie(args.norm.kind, args.norm.epsilon, args.norm.weight_offset,
-                              args.experts_per_token, routing.score, routing.renormalise,
-                              routing.scale, routing.groups, routing.kept_groups, args.activation),
-                     where, run);
+  return RunOperator(
+      stream, "MixtureOfExperts",
+      std::tie(y, x, args.residual, ViewOf(args.norm.weight), ViewOf(args.norm.bias),
+               ViewOf(args.router), ViewOf(routing.correction_bias), ViewOf(args.gate_up),
+               ViewOf(args.down), ViewOf(args.shared_gate_up), ViewOf(args.shared_down),
+               ViewOf(args.shared_gate), ViewOf(args.upcoming)),
+      std::tie(args.norm.kind, args.norm.epsilon, args.norm.weight_offset, args.experts_per_token,
+               routing.score, routing.renormalise, routing.scale, routing.groups,
+               routing.kept_groups, args.activation),
+      where, run);
 }
 
 }  // namespace reprise::ops

@@ -1,9 +1,10 @@
-// The checks that routing and the whole mixture share.
+// What the whole mixture of experts shares with its parts.
 #ifndef REPRISE_OPS_ROUTING_H_
 #define REPRISE_OPS_ROUTING_H_
 
 #include <cstdint>
 
+#include "ops/launcher.h"
 #include "reprise/backend/kernels.h"
 #include "reprise/ops/experts.h"
 
@@ -14,6 +15,9 @@ absl::Status CheckChoiceCounts(int64_t tokens, int64_t chosen, int64_t experts);
 
 absl::StatusOr<backend::RoutingSpec> CheckRouting(const RoutingOptions& options, int64_t tokens,
                                                   int64_t chosen, int64_t experts);
+
+absl::Status LaunchGroupedMatmul(const Launcher& launcher,
+                                 const backend::GroupedMatmulParams& params);
 
 }  // namespace reprise::ops
 

@@ -158,7 +158,7 @@ TEST_F(ExpertTest, AcceptsZeroRows) {
   const TensorView choices = integers.Vector().Slice(0, 0, 0);
   EXPECT_OK(ops::RouteTokens(stream(), ids, weights, none));
   EXPECT_OK(ops::IndexTokens(stream(), {starts.Vector(), ids, choices}, ids));
-  EXPECT_OK(ops::ExpandTokens(stream(), none, none, choices));
+  EXPECT_OK(ops::ExpandTokens(stream(), none, none, ids));
   EXPECT_OK(ops::GroupedLinear(stream(), none, none, gate_up_, starts.Vector()));
   EXPECT_OK(ops::ReduceExperts(stream(), none, none, ids, weights));
   EXPECT_OK(ops::MixtureOfExperts(stream(), none, none, args_));
@@ -202,8 +202,8 @@ TEST_F(ExpertTest, RefusesBadParts) {
 
   const Matrix x = Zeros(kType, 3, kWidth);
   const Matrix y = Zeros(kType, 4, kWidth);
-  EXPECT_INVALID(ops::ExpandTokens(stream(), y, x, choices), "a multiple of the 3");
-  EXPECT_INVALID(ops::ExpandTokens(stream(), y, y, choices), "overlaps");
+  EXPECT_INVALID(ops::ExpandTokens(stream(), y, x, places), "row_of_choice is");
+  EXPECT_INVALID(ops::ExpandTokens(stream(), y, y.view().Slice(0, 0, 2), places), "overlaps");
   EXPECT_INVALID(ops::GroupedLinear(stream(), y, x, gate_up_, starts), "y is");
   EXPECT_INVALID(ops::GroupedLinear(stream(), y, y, router_, starts), "the weight is");
   EXPECT_INVALID(ops::GroupedLinear(stream(), y, y, gate_up_, choices), "starts is");

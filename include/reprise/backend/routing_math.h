@@ -32,18 +32,21 @@ REPRISE_HOST_DEVICE inline float ValueOfRouteKey(uint32_t key) {
   return value;
 }
 
-// Where only the order of the scores counts, the logits give it without rounding.
-REPRISE_HOST_DEVICE inline uint32_t ExpertKey(const RoutingSpec& spec, float logit, int expert) {
-  if (spec.bias != nullptr) return RouteKeyOf(GateOf(logit) + spec.bias[expert]);
-  return RouteKeyOf(spec.groups > 1 ? GateOf(logit) : logit);
+REPRISE_HOST_DEVICE inline float BiasOf(const RoutingSpec& spec, int expert) {
+  return spec.bias == nullptr ? 0 : spec.bias[expert];
 }
 
-// The key of the sum of a group's two best scores.
-REPRISE_HOST_DEVICE inline uint32_t GroupKey(const uint32_t* keys, int size) {
+// Where only the order of the scores counts, the logits give it without rounding.
+REPRISE_HOST_DEVICE inline uint32_t ExpertKey(const RoutingSpec& spec, float logit, float bias) {
+  return RouteKeyOf(spec.bias != nullptr || spec.groups > 1 ? GateOf(logit) + bias : logit);
+}
+
+// The key of the sum of the two best scores in a group of `size` experts.
+REPRISE_HOST_DEVICE inline uint32_t GroupKey(const uint32_t* keys, int group, int size) {
   uint32_t best = 0;
   uint32_t second = 0;
-  for (int i = 0; i < size; ++i) {
-    const uint32_t key = keys[i];
+  for (int e = group * size; e < (group + 1) * size; ++e) {
+    const uint32_t key = keys[e];
     const uint32_t lower = key < best ? key : best;
     best = key < best ? best : key;
     second = lower < second ? second : lower;
@@ -60,14 +63,16 @@ REPRISE_HOST_DEVICE inline int IndexOfStanding(uint64_t standing) {
   return static_cast<int>(~static_cast<uint32_t>(standing));
 }
 
-REPRISE_HOST_DEVICE inline bool KeepsGroup(const RoutingSpec& spec, const uint32_t* group_keys,
-                                           int group) {
+// Takes a group's experts out of the running, unless it is one of the best.
+REPRISE_HOST_DEVICE inline void ExcludeUnlessKept(const RoutingSpec& spec, uint32_t* keys,
+                                                  const uint32_t* group_keys, int group, int size) {
   const uint64_t own = Standing(group_keys[group], group);
   int better = 0;
   for (int other = 0; other < spec.groups; ++other) {
     better += Standing(group_keys[other], other) > own ? 1 : 0;
   }
-  return better < spec.kept_groups;
+  if (better < spec.kept_groups) return;
+  for (int e = group * size; e < (group + 1) * size; ++e) keys[e] = kExcludedRouteKey;
 }
 
 // A score before any division. `top` is the first choice's logit.

@@ -52,10 +52,11 @@ struct TokenIndex {
 absl::Status IndexTokens(StreamView stream, const TokenIndex& index, const TensorView& ids,
                          SourceLocation where = SourceLocation::Current());
 
-// y[row] = x[choice_of_row[row] / k], for x [tokens, width] and y [tokens * k, width]. A choice
-// that is out of range gives a row of NaN.
+// y[row_of_choice[token][j]] = x[token], for x [tokens, width], y [rows, width] and row_of_choice
+// i32 [tokens, k]. A row that is out of range is skipped, and one that is named twice gets
+// unspecified values. Other rows of y are left as they are.
 absl::Status ExpandTokens(StreamView stream, const TensorView& y, const TensorView& x,
-                          const TensorView& choice_of_row,
+                          const TensorView& row_of_choice,
                           SourceLocation where = SourceLocation::Current());
 
 // As in LinearOptions, for each expert's matrix.
@@ -103,6 +104,9 @@ struct MixtureArgs {
   const Weight* shared_down = nullptr;     // [width, shared inner]
   const Weight* shared_gate = nullptr;     // [1, width]
   TensorView residual;                     // Optional, and added last.
+  // An optional hint that changes no result: the weight that the stream reads next, such as the
+  // next layer's first. Memory is idle while few tokens are routed, and can fetch some of it then.
+  const Weight* upcoming = nullptr;
 };
 
 // The whole block: y = the weighted sum of each token's experts + the shared expert + residual.

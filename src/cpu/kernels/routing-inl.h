@@ -34,15 +34,14 @@ inline void RouteToken(const backend::RouteParams& p, int64_t token, void* room)
   uint32_t* const group_keys = keys + padded;
 
   Widen(p.dtype, RowAt(p.dtype, p.logits, token), spec.experts, logits);
-  for (int e = 0; e < spec.experts; ++e) keys[e] = backend::ExpertKey(spec, logits[e], e);
+  for (int e = 0; e < spec.experts; ++e) {
+    keys[e] = backend::ExpertKey(spec, logits[e], backend::BiasOf(spec, e));
+  }
   if (spec.groups > 1) {
     const int size = spec.experts / spec.groups;
-    for (int64_t g = 0; g < spec.groups; ++g)
-      group_keys[g] = backend::GroupKey(keys + g * size, size);
-    for (int g = 0; g < spec.groups; ++g) {
-      if (backend::KeepsGroup(spec, group_keys, g)) continue;
-      std::fill_n(keys + int64_t{g} * size, size, backend::kExcludedRouteKey);
-    }
+    for (int g = 0; g < spec.groups; ++g) group_keys[g] = backend::GroupKey(keys, g, size);
+    for (int g = 0; g < spec.groups; ++g)
+      backend::ExcludeUnlessKept(spec, keys, group_keys, g, size);
   }
   for (int e = 0; e < spec.experts; ++e) standings[e] = backend::Standing(keys[e], e);
   std::partial_sort(standings, standings + spec.chosen, standings + spec.experts, std::greater<>());
@@ -99,12 +98,14 @@ inline void RunIndexTokens(const backend::IndexTokensParams& p, void* /*scratch*
 }
 
 inline void RunExpandTokens(const backend::ExpandTokensParams& p, void* /*scratch*/, Team& team) {
-  const int32_t rows = p.tokens * p.chosen;
-  ForEach(team, rows, p.width, [&](int64_t row) HWY_ATTR {
-    const int32_t choice = p.choice_of_row[row];
-    char* const y = RowAt(p.dtype, p.y, row);
-    if (choice < 0 || choice >= rows) return FillRun(kNan, p.dtype, y, p.width);
-    std::memcpy(y, RowAt(p.dtype, p.x, choice / p.chosen), p.width * SizeOf(p.dtype));
+  ForEach(team, p.tokens, p.chosen * p.width, [&](int64_t token) HWY_ATTR {
+    const int32_t* const rows =
+        static_cast<const int32_t*>(p.row_of_choice.data) + token * p.row_of_choice.stride;
+    for (int32_t j = 0; j < p.chosen; ++j) {
+      if (rows[j] < 0 || rows[j] >= p.rows) continue;
+      std::memcpy(RowAt(p.dtype, p.y, rows[j]), RowAt(p.dtype, p.x, token),
+                  p.width * SizeOf(p.dtype));
+    }
   });
 }
 

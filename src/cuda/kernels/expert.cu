@@ -19,9 +19,25 @@ struct Contest<Overlapped> {
   }
 };
 
+template <>
+struct CacheAhead<Overlapped> {
+  __device__ static void Fetch(const void* data, int bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(data), "r"(bytes) : "memory");
+  }
+};
+
+namespace {
+
+// With more rows, tensor cores are as quick, and do not slow down when one expert gets most.
+bool IsSparse(const backend::GroupedMatmulParams& params, const DeviceProperties& device) {
+  return 2 * params.rows <= params.experts && AcceptsGroupedVector<Overlapped>(params, device);
+}
+
+}  // namespace
+
 void AddTunedExpertKernels(backend::KernelTable& table) {
   AddRoutingKernels<Overlapped>(table);
-  table.grouped_matmul = {&LaunchGroupedVector<Overlapped>, &AcceptsGroupedVector<Overlapped>};
+  table.sparse_grouped_matmul = {&LaunchGroupedVector<Overlapped>, &IsSparse};
 }
 
 }  // namespace reprise::gpu

@@ -77,10 +77,10 @@ struct TileTotals {
 // Offsets within a tile fit an int.
 inline constexpr int64_t kMostTileVectors = 1 << 24;
 
-// A block that covers `vectors` in equal passes of `loads` a thread.
-inline int TileThreads(int64_t vectors, int loads, const DeviceProperties& device) {
-  const auto passes = DivideUp<int64_t>(vectors, int64_t{loads} * kMaxBlockThreads);
-  return WholeWarps(static_cast<int>(DivideUp(vectors, passes * loads)), device);
+// A block that covers `vectors` in equal passes.
+inline int TileThreads(int64_t vectors, const DeviceProperties& device) {
+  const auto passes = DivideUp<int64_t>(vectors, kMaxBlockThreads);
+  return WholeWarps(static_cast<int>(DivideUp(vectors, passes)), device);
 }
 
 }  // namespace reprise::gpu

@@ -71,10 +71,9 @@ backend::Result LaunchGroupedVector(const backend::GroupedMatmulParams& p,
   return VisitFloatType(p.dtype, [&](auto element) {
     using T = decltype(element);
     const unsigned blocks = GridFor(DivideUp<int64_t>(p.outputs, kGroupedVectorRows) * p.rows);
-    return Schedule::Launch(
-        &GroupedVector<Schedule, T>,
-        {blocks, TileThreads(p.inputs / kVectorSize<T>, 1, *context.properties)}, context.stream,
-        p);
+    return Schedule::Launch(&GroupedVector<Schedule, T>,
+                            {blocks, TileThreads(p.inputs / kVectorSize<T>, *context.properties)},
+                            context.stream, p);
   });
 }
 

@@ -17,6 +17,9 @@ namespace reprise::gpu {
 
 inline constexpr int kMostFusedKeys = 1280;
 inline constexpr int kMostFusedChoices = 64;
+// About what memory could deliver between the start of the first kernel and its first choice.
+inline constexpr size_t kMostUpcomingBytes = size_t{6} << 20;
+inline constexpr int kFetchingBlocks = 64;
 
 struct MixtureLaunch {
   backend::MixtureParams params;
@@ -24,6 +27,14 @@ struct MixtureLaunch {
   void* hidden;    // [tokens, hidden_width]: each slot's activations in turn.
   float* factors;  // [tokens, chosen + 1]: each slot's weight.
   int hidden_width;
+  int upcoming_share;  // The bytes that each of the first kFetchingBlocks brings into the cache.
+};
+
+// Brings sealed memory into the cache without waiting for it, where a schedule specialises this.
+// Addresses and sizes are multiples of 16.
+template <class Schedule>
+struct CacheAhead {
+  __device__ static void Fetch(const void* /*data*/, int /*bytes*/) {}
 };
 
 // A token's choices, in shared memory.
@@ -32,8 +43,8 @@ struct BlockChoices {
   template <class Schedule, class LogitOf>
   __device__ __forceinline__ void Choose(const backend::RoutingSpec& spec, const LogitOf& logit_of,
                                          int count) {
-    FillRouteKeys(spec, logit_of, static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x),
-                  keys);
+    FillRouteKeys<1>(spec, logit_of, static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x),
+                     keys);
     const bool leads = threadIdx.x < kGroupLanes;
     if (leads || Contest<Schedule>::kNeedsWholeBlock) {
       ChooseExperts<Schedule>(keys, spec.experts, count, leads ? ids : nullptr);
@@ -86,6 +97,10 @@ __global__ __launch_bounds__(kMaxBlockThreads,
   if (!routed && !weighs) weights.Load(rows, true, own);
   uint4 gain = normed ? Schedule::LoadShared(gains + own) : uint4{};
   totals.Clear();
+  if (thread == 0 && blockIdx.x < kFetchingBlocks && args.upcoming_share > 0) {
+    const int64_t start = int64_t{blockIdx.x} * args.upcoming_share;
+    CacheAhead<Schedule>::Fetch(static_cast<const char*>(p.upcoming) + start, args.upcoming_share);
+  }
 
   Schedule::WaitForPrevious();
   Schedule::ReleaseNext();
@@ -145,12 +160,13 @@ __global__ __launch_bounds__(kMaxBlockThreads,
       FromFloat<T>(backend::Activate(p.activation, gate) * value);
 }
 
-// A block makes kRows columns of a token. Its slots' matrices lie side by side as one, whose
+inline constexpr int kDownRows = 8;
+
+// A block makes kDownRows columns of a token. Its slots' matrices lie side by side as one, whose
 // vectors the threads share out.
-template <class Schedule, class T, int kLoads, int kRows>
-__global__ __launch_bounds__(kMaxBlockThreads, kLoads* kRows <= 8
-                                                   ? 2
-                                                   : 1) void MixtureDown(const MixtureLaunch args) {
+template <class Schedule, class T>
+__global__ __launch_bounds__(kMaxBlockThreads, 2) void MixtureDown(const MixtureLaunch args) {
+  constexpr int kRows = kDownRows;
   constexpr int kSize = kVectorSize<T>;
   __shared__ BlockChoices choices;
   __shared__ TileTotals<kRows> totals;
@@ -171,22 +187,18 @@ __global__ __launch_bounds__(kMaxBlockThreads, kLoads* kRows <= 8
   choices.Choose<Schedule>(
       p.routing, [logits](int e) { return logits[e]; }, chosen);
 
-  ExpertTile<Schedule, T, kRows> weights[kLoads];
-  int slots[kLoads];
-  const auto load = [&](int first) {
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      const int vector = min(first + i * threads, vectors - 1);
-      slots[i] = min(vector / slot_vectors, chosen);
-      const bool routed = slots[i] < chosen;
-      const int length = routed ? slot_vectors : static_cast<int>(p.shared.inner) / kSize;
-      const int64_t row = (routed ? choices.ids[slots[i]] * p.width : 0) + column;
-      const auto* const matrix = static_cast<const uint4*>(routed ? p.routed.down : p.shared.down);
-      weights[i].Load({matrix + row * length, length, columns}, false,
-                      vector - slots[i] * slot_vectors);
-    }
+  ExpertTile<Schedule, T, kRows> weights;
+  // Returns the vector's slot.
+  const auto load = [&](int vector) {
+    const int slot = min(vector / slot_vectors, chosen);
+    const bool routed = slot < chosen;
+    const int length = routed ? slot_vectors : static_cast<int>(p.shared.inner) / kSize;
+    const int64_t row = (routed ? choices.ids[slot] * p.width : 0) + column;
+    const auto* const matrix = static_cast<const uint4*>(routed ? p.routed.down : p.shared.down);
+    weights.Load({matrix + row * length, length, columns}, false, vector - slot * slot_vectors);
+    return slot;
   };
-  load(thread);
+  int slot = load(min(thread, vectors - 1));
   const auto* const hidden = static_cast<const uint4*>(args.hidden) + int64_t{token} * vectors;
   const float* const factors = args.factors + int64_t{token} * (chosen + 1);
   const bool stores = thread < min(kRows, columns);
@@ -196,24 +208,16 @@ __global__ __launch_bounds__(kMaxBlockThreads, kLoads* kRows <= 8
   Epilogue<T> epilogue;
   if (stores) epilogue.LoadResidual(spec, token, column + thread);
   float sums[kRows] = {};
-  for (int first = thread; first < vectors;) {
-    uint4 packed[kLoads];
-    float factor[kLoads];
+  for (int vector = thread; vector < vectors;) {
+    const uint4 packed = Schedule::LoadShared(hidden + vector);
+    const float factor = factors[slot];
+    float input[kSize];
+    Unpack<T>(packed, input);
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      packed[i] = Schedule::LoadShared(hidden + min(first + i * threads, vectors - 1));
-      factor[i] = factors[slots[i]];
-    }
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      float input[kSize];
-      Unpack<T>(packed[i], input);
-#pragma unroll
-      for (float& element : input) element *= factor[i];
-      if (first + i * threads < vectors) weights[i].AddTo(sums, input);
-    }
-    first += kLoads * threads;
-    if (first < vectors) load(first);
+    for (float& element : input) element *= factor;
+    weights.AddTo(sums, input);
+    vector += threads;
+    if (vector < vectors) slot = load(vector);
   }
   totals.Add(sums);
   if (stores) {
@@ -226,16 +230,26 @@ inline int64_t HiddenWidth(const backend::MixtureParams& p) {
   return p.routing.chosen * p.routed.inner + p.shared.inner;
 }
 
-// Each token reads its own experts, which stops paying once many tokens share each one.
+// Each token reads its own experts. That beats sorting the tokens until the experts that are read
+// twice, if choices are even, come to what an H100 reads in the time of the extra kernels.
+inline bool FewRepeatedReads(const backend::MixtureParams& p) {
+  constexpr int64_t kMostTokens = 16;
+  constexpr int64_t kMostRepeatedBytes = 80'000'000;
+  if (p.tokens > kMostTokens) return false;
+  const int64_t chosen = p.routing.chosen;
+  const int64_t pairs = p.tokens * (p.tokens - 1) / 2 * chosen * chosen;
+  const auto expert_bytes = 3 * p.width * p.routed.inner * static_cast<int64_t>(SizeOf(p.dtype));
+  return pairs <= kMostRepeatedBytes * p.routing.experts / expert_bytes;
+}
+
 template <class Schedule>
 bool AcceptsMixture(const backend::MixtureParams& p, const DeviceProperties& device) {
   const backend::RoutingSpec& routing = p.routing;
-  const bool few = p.tokens <= 2 || 2 * p.tokens * routing.chosen <= routing.experts;
-  return Schedule::RunsOn(device) && few && p.norm.kind != ops::NormKind::kLayer &&
+  return Schedule::RunsOn(device) && p.norm.kind != ops::NormKind::kLayer &&
          RouteKeyCount(routing) <= kMostFusedKeys && routing.chosen <= kMostFusedChoices &&
          p.tokens * std::max(p.width, HiddenWidth(p)) <= kMostTileVectors &&
          HasVectorRows(p.dtype, p.width, {p.x}) && HasVectorRows(p.dtype, p.routed.inner, {}) &&
-         HasVectorRows(p.dtype, p.shared.inner, {});
+         HasVectorRows(p.dtype, p.shared.inner, {}) && FewRepeatedReads(p);
 }
 
 inline size_t HiddenBytes(const backend::MixtureParams& p) {
@@ -246,35 +260,28 @@ inline size_t MixtureScratch(const backend::MixtureParams& p, const DeviceProper
   return HiddenBytes(p) + p.tokens * (p.routing.chosen + 1) * sizeof(float);
 }
 
-template <class Schedule, class T, int kRows>
-backend::Result LaunchGateUp(const MixtureLaunch& args, const backend::KernelContext& context) {
-  const backend::MixtureParams& p = args.params;
-  const int64_t tiles = 1 + DivideUp<int64_t>(p.shared.inner, kRows / 2) +
-                        p.routing.chosen * DivideUp<int64_t>(p.routed.inner, kRows / 2);
-  const int threads = TileThreads(p.width / kVectorSize<T>, 1, *context.properties);
-  return Schedule::Launch(&MixtureGateUp<Schedule, T, kRows>, {GridFor(tiles * p.tokens), threads},
-                          context.stream, args);
-}
-
-template <class Schedule, class T, int kLoads, int kRows>
-backend::Result LaunchDown(const MixtureLaunch& args, const backend::KernelContext& context) {
-  const backend::MixtureParams& p = args.params;
-  const int threads = TileThreads(args.hidden_width / kVectorSize<T>, kLoads, *context.properties);
-  return Schedule::Launch(&MixtureDown<Schedule, T, kLoads, kRows>,
-                          {GridFor(DivideUp<int64_t>(p.width, kRows) * p.tokens), threads},
-                          context.stream, args);
-}
-
 template <class Schedule>
 backend::Result LaunchMixture(const backend::MixtureParams& p,
                               const backend::KernelContext& context) {
+  constexpr int kRows = Schedule::kLoadsPerThread;
   auto* const factors =
       reinterpret_cast<float*>(static_cast<char*>(context.scratch) + HiddenBytes(p));
-  const MixtureLaunch args = {p, context.scratch, factors, static_cast<int>(HiddenWidth(p))};
+  const size_t share = std::min(p.upcoming_bytes, kMostUpcomingBytes) / kFetchingBlocks;
+  const MixtureLaunch args = {p, context.scratch, factors, static_cast<int>(HiddenWidth(p)),
+                              static_cast<int>(share - share % sizeof(uint4))};
+  const int64_t tiles = 1 + DivideUp<int64_t>(p.shared.inner, kRows / 2) +
+                        p.routing.chosen * DivideUp<int64_t>(p.routed.inner, kRows / 2);
   return VisitFloatType(p.dtype, [&](auto element) {
     using T = decltype(element);
-    backend::Result first = LaunchGateUp<Schedule, T, 8>(args, context);
-    return first.ok() ? LaunchDown<Schedule, T, 2, 4>(args, context) : first;
+    const auto launch = [&](auto kernel, int64_t token_blocks, int64_t inputs) {
+      const int threads = TileThreads(inputs / kVectorSize<T>, *context.properties);
+      return Schedule::Launch(kernel, {GridFor(token_blocks * p.tokens), threads}, context.stream,
+                              args);
+    };
+    backend::Result first = launch(&MixtureGateUp<Schedule, T, kRows>, tiles, p.width);
+    if (!first.ok()) return first;
+    return launch(&MixtureDown<Schedule, T>, DivideUp<int64_t>(p.width, kDownRows),
+                  args.hidden_width);
   });
 }
 

@@ -27,56 +27,89 @@ REPRISE_HOST_DEVICE inline int RouteKeyCount(const backend::RoutingSpec& spec) {
 
 // Fills RouteKeyCount keys for one token, as thread `thread` of the `threads` that share it. The
 // whole block must call it, and can read the keys once it returns.
-template <class LogitOf>
+template <int kLoads, class LogitOf>
 __device__ __forceinline__ void FillRouteKeys(const backend::RoutingSpec& spec,
                                               const LogitOf& logit_of, int thread, int threads,
                                               uint32_t* keys) {
-#pragma unroll 4
-  for (int e = thread; e < spec.experts; e += threads) {
-    keys[e] = backend::ExpertKey(spec, logit_of(e), e);
+  for (int first = thread; first < spec.experts; first += kLoads * threads) {
+    float logits[kLoads];
+    float biases[kLoads];
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      const int e = min(first + i * threads, spec.experts - 1);
+      logits[i] = logit_of(e);
+      biases[i] = backend::BiasOf(spec, e);
+    }
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      const int e = first + i * threads;
+      if (e < spec.experts) keys[e] = backend::ExpertKey(spec, logits[i], biases[i]);
+    }
   }
   __syncthreads();
   if (spec.groups == 1) return;
   const int size = spec.experts / spec.groups;
   uint32_t* const group_keys = keys + spec.experts;
   for (int group = thread; group < spec.groups; group += threads) {
-    const int first = group * size;
-    group_keys[group] = backend::GroupKey(keys + first, size);
+    group_keys[group] = backend::GroupKey(keys, group, size);
   }
   __syncthreads();
-  for (int e = thread; e < spec.experts; e += threads) {
-    if (!backend::KeepsGroup(spec, group_keys, e / size)) keys[e] = backend::kExcludedRouteKey;
+  for (int group = thread; group < spec.groups; group += threads) {
+    backend::ExcludeUnlessKept(spec, keys, group_keys, group, size);
   }
   __syncthreads();
 }
 
+// A lane's best few standings, in order. Zero stands for none.
+class Shortlist {
+ public:
+  // From every kGroupLanes'th key, leaving out standings above `ceiling`.
+  __device__ __forceinline__ void Fill(const uint32_t* keys, int lane, int experts,
+                                       uint64_t ceiling) {
+#pragma unroll
+    for (uint64_t& standing : best_) standing = 0;
+#pragma unroll 4
+    for (int e = lane; e < experts; e += kGroupLanes) {
+      const uint64_t own = backend::Standing(keys[e], e);
+      const uint64_t offered = own > ceiling ? 0 : own;
+#pragma unroll
+      for (int i = kLength - 1; i > 0; --i) {
+        best_[i] = offered > best_[i - 1] ? best_[i - 1] : offered > best_[i] ? offered : best_[i];
+      }
+      best_[0] = offered > best_[0] ? offered : best_[0];
+    }
+  }
+
+  __device__ __forceinline__ uint64_t First() const { return best_[0]; }
+
+  __device__ __forceinline__ void DropFirst() {
+#pragma unroll
+    for (int i = 1; i < kLength; ++i) best_[i - 1] = best_[i];
+    best_[kLength - 1] = 0;
+  }
+
+ private:
+  static constexpr int kLength = 3;  // A lane seldom wins more often.
+  uint64_t best_[kLength];
+};
+
 // Writes the first `count` choices to `ids`, unless that is null. A round of the lane group finds
-// each: the best standing below the last.
+// each.
 template <class Schedule>
 __device__ __forceinline__ void ChooseExperts(const uint32_t* keys, int experts, int count,
                                               int32_t* ids) {
-  constexpr int kHeld = 4;  // Keys that a lane keeps in registers.
   const int lane = static_cast<int>(threadIdx.x) % kGroupLanes;
-  uint64_t held[kHeld];
-#pragma unroll
-  for (int i = 0; i < kHeld; ++i) {
-    const int e = lane + i * kGroupLanes;
-    held[i] = e < experts ? backend::Standing(keys[e], e) : 0;
-  }
-  uint64_t last = ~uint64_t{0};
+  Shortlist list;
+  uint64_t ceiling = ~uint64_t{0};
+  bool used_up = true;
   for (int j = 0; j < count; ++j) {
-    uint64_t best = 0;
-    const auto offer = [&](uint64_t standing) {
-      if ((j == 0 || standing < last) && standing > best) best = standing;
-    };
-#pragma unroll
-    for (const uint64_t standing : held) offer(standing);
-#pragma unroll 4
-    for (int e = lane + kHeld * kGroupLanes; e < experts; e += kGroupLanes) {
-      offer(backend::Standing(keys[e], e));
-    }
-    last = Contest<Schedule>::Best(best);
-    if (lane == 0 && ids != nullptr) ids[j] = backend::IndexOfStanding(last);
+    if (used_up) list.Fill(keys, lane, experts, ceiling);
+    const uint64_t best = Contest<Schedule>::Best(list.First());
+    const bool won = list.First() == best;
+    if (won) list.DropFirst();
+    if (won && ids != nullptr) ids[j] = backend::IndexOfStanding(best);
+    used_up = won && list.First() == 0;
+    ceiling = best - 1;
   }
 }
 
@@ -108,9 +141,9 @@ struct RouteArgs {
   uint32_t* spilled_keys;
 };
 
-template <class Schedule, bool kStaged>
+template <class Schedule, class T>
 __global__ __launch_bounds__(kRouteTokens* kGroupLanes) void Route(const RouteArgs args) {
-  __shared__ uint32_t staged[kRouteTokens][kStaged ? kStagedRouteKeys : 1];
+  __shared__ uint32_t staged[kRouteTokens][kStagedRouteKeys];
   Schedule::ReleaseNext();
   const backend::RouteParams& p = args.params;
   const int group = static_cast<int>(threadIdx.x) / kGroupLanes;
@@ -118,17 +151,17 @@ __global__ __launch_bounds__(kRouteTokens* kGroupLanes) void Route(const RouteAr
   // Spare groups repeat the last token, and write nothing.
   const bool writes = place < p.tokens;
   const int64_t token = writes ? place : p.tokens - 1;
+  const int count = RouteKeyCount(p.routing);
   uint32_t* const keys =
-      kStaged ? staged[group] : args.spilled_keys + place * RouteKeyCount(p.routing);
+      count <= kStagedRouteKeys ? staged[group] : args.spilled_keys + place * count;
   int32_t* const ids = static_cast<int32_t*>(p.ids.data) + token * p.ids.stride;
   float* const weights = static_cast<float*>(p.weights.data) + token * p.weights.stride;
-  const auto logit_of = [&](int e) {
-    return LoadAs(p.dtype, p.logits.data, token * p.logits.stride + e);
-  };
+  const T* const logits = static_cast<const T*>(p.logits.data) + token * p.logits.stride;
+  const auto logit_of = [logits](int e) { return ToFloat(logits[e]); };
 
   Schedule::WaitForPrevious();
-  FillRouteKeys(p.routing, logit_of, static_cast<int>(threadIdx.x) % kGroupLanes, kGroupLanes,
-                keys);
+  FillRouteKeys<4>(p.routing, logit_of, static_cast<int>(threadIdx.x) % kGroupLanes, kGroupLanes,
+                   keys);
   ChooseExperts<Schedule>(keys, p.routing.experts, p.routing.chosen, writes ? ids : nullptr);
   __syncthreads();
   WeighExperts(p.routing, logit_of, keys, ids, writes ? weights : nullptr);
@@ -147,9 +180,9 @@ inline size_t RouteScratch(const backend::RouteParams& params, const DevicePrope
 template <class Schedule>
 backend::Result LaunchRoute(const backend::RouteParams& params,
                             const backend::KernelContext& context) {
-  const bool staged = RouteKeyCount(params.routing) <= kStagedRouteKeys;
-  return Schedule::Launch(staged ? &Route<Schedule, true> : &Route<Schedule, false>,
-                          {GridFor(RouteBlocks(params)), kRouteTokens * kGroupLanes},
+  const auto kernel = VisitFloatType(
+      params.dtype, [](auto element) { return &Route<Schedule, decltype(element)>; });
+  return Schedule::Launch(kernel, {GridFor(RouteBlocks(params)), kRouteTokens * kGroupLanes},
                           context.stream,
                           RouteArgs{params, static_cast<uint32_t*>(context.scratch)});
 }

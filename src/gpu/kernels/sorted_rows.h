@@ -21,65 +21,6 @@ inline bool HasVectorRows(DType dtype, int64_t width, std::initializer_list<back
   return aligned;
 }
 
-inline constexpr int kExpandThreads = 256;
-inline constexpr int kExpandLoads = 4;
-
-// Widths and strides count units. A row has 2^row_bits threads.
-struct ExpandArgs {
-  backend::ExpandTokensParams params;
-  int row_bits;
-};
-
-template <class Schedule, class Unit>
-__global__ __launch_bounds__(kExpandThreads) void Expand(const ExpandArgs args) {
-  Schedule::ReleaseNext();
-  const backend::ExpandTokensParams& p = args.params;
-  const int64_t rows = int64_t{p.tokens} * p.chosen;
-  const int64_t row = (int64_t{blockIdx.x} * kExpandThreads + threadIdx.x) >> args.row_bits;
-  const int64_t threads = int64_t{1} << args.row_bits;
-  Schedule::WaitForPrevious();
-  if (row >= rows) return;
-  const int choice = p.choice_of_row[row];
-  const bool known = choice >= 0 && choice < rows;
-  const Unit* const x =
-      static_cast<const Unit*>(p.x.data) + (known ? choice / p.chosen : 0) * p.x.stride;
-  Unit* const y = static_cast<Unit*>(p.y.data) + row * p.y.stride;
-  Unit missing;
-  memset(&missing, 0xff, sizeof(missing));  // NaN in every dtype.
-  for (int64_t first = threadIdx.x & (threads - 1); first < p.width;
-       first += kExpandLoads * threads) {
-    Unit units[kExpandLoads];
-#pragma unroll
-    for (int i = 0; i < kExpandLoads; ++i) {
-      units[i] = missing;
-      if (known && first + i * threads < p.width) units[i] = x[first + i * threads];
-    }
-#pragma unroll
-    for (int i = 0; i < kExpandLoads; ++i) {
-      if (first + i * threads < p.width) y[first + i * threads] = units[i];
-    }
-  }
-}
-
-template <class Schedule>
-backend::Result LaunchExpandTokens(const backend::ExpandTokensParams& params,
-                                   const backend::KernelContext& context) {
-  const bool vectors = HasVectorRows(params.dtype, params.width, {params.x, params.y});
-  const auto unit = static_cast<int64_t>(vectors ? sizeof(uint4) : sizeof(uint16_t));
-  ExpandArgs args = {params, 0};
-  for (int64_t* size : {&args.params.width, &args.params.x.stride, &args.params.y.stride}) {
-    *size = *size * static_cast<int64_t>(SizeOf(params.dtype)) / unit;
-  }
-  while ((1 << args.row_bits) < kExpandThreads &&
-         (int64_t{kExpandLoads} << args.row_bits) < args.params.width) {
-    ++args.row_bits;
-  }
-  const int64_t threads = int64_t{params.tokens} * params.chosen << args.row_bits;
-  return Schedule::Launch(vectors ? &Expand<Schedule, uint4> : &Expand<Schedule, uint16_t>,
-                          {GridFor(DivideUp<int64_t>(threads, kExpandThreads)), kExpandThreads},
-                          context.stream, args);
-}
-
 // Elements that are moved in one access.
 template <class T, int kCount>
 struct alignas(kCount * sizeof(T)) RowPiece {
@@ -95,24 +36,75 @@ struct alignas(kCount * sizeof(T)) RowPiece {
   T at[kCount];
 };
 
-inline constexpr int kReduceThreads = 128;
+// A thread has one piece of one token, and takes kPieceChoices of its choices at a time.
+inline constexpr int kPieceThreads = 128;
+inline constexpr int kPieceChoices = 8;
 
-// A thread makes one piece of one token.
+struct PieceTask {
+  __device__ explicit PieceTask(int64_t pieces) {
+    const int64_t task = int64_t{blockIdx.x} * kPieceThreads + threadIdx.x;
+    token = task / pieces;
+    piece = task - token * pieces;
+  }
+
+  // The token's rows from choice `first`, and -1 past its last.
+  template <class Params>
+  __device__ void LoadRows(const Params& p, int first, int (&rows)[kPieceChoices]) const {
+    const int32_t* const all =
+        static_cast<const int32_t*>(p.row_of_choice.data) + token * p.row_of_choice.stride;
+#pragma unroll
+    for (int i = 0; i < kPieceChoices; ++i) rows[i] = first + i < p.chosen ? all[first + i] : -1;
+  }
+
+  int64_t token, piece;
+};
+
+inline LaunchShape PieceShape(int64_t tokens, int64_t pieces) {
+  return {GridFor(DivideUp<int64_t>(tokens * pieces, kPieceThreads)), kPieceThreads};
+}
+
+// T need only have the size of the dtype.
 template <class Schedule, class T, int kCount>
-__global__ __launch_bounds__(kReduceThreads) void ReduceChoices(
+__global__ __launch_bounds__(kPieceThreads) void Expand(const backend::ExpandTokensParams p) {
+  using Piece = RowPiece<T, kCount>;
+  Schedule::ReleaseNext();
+  const PieceTask task(p.width / kCount);
+  Schedule::WaitForPrevious();
+  if (task.token >= p.tokens) return;
+  const Piece piece = *Piece::In(p.x, task.token, task.piece);
+  for (int first = 0; first < p.chosen; first += kPieceChoices) {
+    int rows[kPieceChoices];
+    task.LoadRows(p, first, rows);
+#pragma unroll
+    for (const int row : rows) {
+      if (row >= 0 && row < p.rows) *Piece::In(p.y, row, task.piece) = piece;
+    }
+  }
+}
+
+template <class Schedule>
+backend::Result LaunchExpandTokens(const backend::ExpandTokensParams& p,
+                                   const backend::KernelContext& context) {
+  const bool vectors = HasVectorRows(p.dtype, p.width, {p.x, p.y});
+  const auto launch = [&](auto element) {
+    using T = decltype(element);
+    return Schedule::Launch(
+        vectors ? &Expand<Schedule, T, kVectorSize<T>> : &Expand<Schedule, T, 1>,
+        PieceShape(p.tokens, p.width / (vectors ? kVectorSize<T> : 1)), context.stream, p);
+  };
+  return p.dtype == DType::kF32 ? launch(uint32_t{}) : launch(uint16_t{});
+}
+
+template <class Schedule, class T, int kCount>
+__global__ __launch_bounds__(kPieceThreads) void ReduceChoices(
     const backend::ReduceExpertsParams p) {
   using Piece = RowPiece<T, kCount>;
-  constexpr int kLoads = 8;
   Schedule::ReleaseNext();
-  const int64_t pieces = p.width / kCount;
-  const int64_t task = int64_t{blockIdx.x} * kReduceThreads + threadIdx.x;
-  const int64_t token = task / pieces;
-  const int64_t piece = task - token * pieces;
+  const PieceTask task(p.width / kCount);
+  const auto [token, piece] = task;
   Schedule::WaitForPrevious();
   if (token >= p.tokens) return;
 
-  const int32_t* const rows =
-      static_cast<const int32_t*>(p.row_of_choice.data) + token * p.row_of_choice.stride;
   const float* const weights = static_cast<const float*>(p.weights.data) + token * p.weights.stride;
   Piece shared = {};
   Piece residual = {};
@@ -122,18 +114,16 @@ __global__ __launch_bounds__(kReduceThreads) void ReduceChoices(
   if (p.shared_gate.data != nullptr) logit = RowPiece<float, 1>::In(p.shared_gate, token, 0)->at[0];
 
   float sums[kCount] = {};
-  for (int first = 0; first < p.chosen; first += kLoads) {
-    int row[kLoads];
-    float weight[kLoads];
+  for (int first = 0; first < p.chosen; first += kPieceChoices) {
+    int row[kPieceChoices];
+    task.LoadRows(p, first, row);
+    float weight[kPieceChoices];
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      const bool used = first + i < p.chosen;
-      row[i] = used ? rows[first + i] : -1;
-      weight[i] = used ? weights[first + i] : 0;
-    }
-    Piece terms[kLoads] = {};
+    for (int i = 0; i < kPieceChoices; ++i)
+      weight[i] = first + i < p.chosen ? weights[first + i] : 0;
+    Piece terms[kPieceChoices] = {};
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
+    for (int i = 0; i < kPieceChoices; ++i) {
       if (row[i] >= 0 && row[i] < p.rows) {
         terms[i] = *Piece::In(p.x, row[i], piece);
       } else if (first + i < p.chosen) {
@@ -141,7 +131,7 @@ __global__ __launch_bounds__(kReduceThreads) void ReduceChoices(
       }
     }
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) terms[i].AddTo(sums, weight[i]);
+    for (int i = 0; i < kPieceChoices; ++i) terms[i].AddTo(sums, weight[i]);
   }
   shared.AddTo(sums, p.shared_gate.data != nullptr ? backend::GateOf(logit) : 1);
   residual.AddTo(sums, 1);
@@ -157,10 +147,9 @@ backend::Result LaunchReduceExperts(const backend::ReduceExpertsParams& p,
   const bool vectors = HasVectorRows(p.dtype, p.width, {p.x, p.shared, p.residual, p.y});
   return VisitFloatType(p.dtype, [&](auto element) {
     using T = decltype(element);
-    const int64_t tasks = p.tokens * p.width / (vectors ? kVectorSize<T> : 1);
     return Schedule::Launch(
         vectors ? &ReduceChoices<Schedule, T, kVectorSize<T>> : &ReduceChoices<Schedule, T, 1>,
-        {GridFor(DivideUp<int64_t>(tasks, kReduceThreads)), kReduceThreads}, context.stream, p);
+        PieceShape(p.tokens, p.width / (vectors ? kVectorSize<T> : 1)), context.stream, p);
   });
 }
 

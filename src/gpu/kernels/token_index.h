@@ -13,7 +13,7 @@
 namespace reprise::gpu {
 
 inline constexpr int kIndexThreads = 256;
-inline constexpr int kMostIndexRuns = 64;  // Every block reads every run's counts.
+inline constexpr int kMostIndexRuns = 128;  // Every block reads every run's counts.
 inline constexpr int kStagedTallies = 1024;
 
 struct IndexArgs {

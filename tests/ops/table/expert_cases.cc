@@ -128,17 +128,19 @@ REPRISE_CASES(ExpandTokens, 80) {
   const int64_t tokens = c.Size("tokens", 0, 9, 40);
   const int64_t chosen = c.Size("chosen", 1, 4, 9);
   const int64_t width = c.Width("width", 600, 9000);
-  const int64_t rows = tokens * chosen;
+  const int64_t count = tokens * chosen;
+  const int64_t rows = c.Flag("too few or many rows", 0.3) ? c.Integer(0, 2 * count) : count;
+  Numbers order = c.Permutation(count);
+  if (count > 0 && c.Flag("a negative row", 0.2)) order[c.Integer(0, count - 1)] = -1;
   const Operand& x = c.Input("x", dtype, {tokens, width});
-  const Operand& choices = c.Indices("choices", PickIndices(c, rows, rows));
+  const Operand& places = c.Input("places", DType::kI32, {tokens, chosen}, order);
   const Operand& y = c.Input("y", dtype, {rows, width});
-  c.Run([&] { return ops::ExpandTokens(c.stream(), y, x, choices); });
-  Numbers expected;
-  for (const double choice : choices.values) {
-    AppendNumbers(expected,
-                  Below(choice, rows)
-                      ? RowOfNumbers(x.values, static_cast<int64_t>(choice) / chosen, width)
-                      : Numbers(width, kNan));
+  c.Run([&] { return ops::ExpandTokens(c.stream(), y, x, places); });
+  Numbers expected = y.values;
+  for (int64_t choice = 0; choice < count; ++choice) {
+    if (!Below(order[choice], rows)) continue;
+    std::copy_n(x.values.begin() + choice / chosen * width, width,
+                expected.begin() + static_cast<int64_t>(order[choice]) * width);
   }
   c.Check(y, expected);
 }
@@ -280,6 +282,8 @@ void CheckMixture(Case& c, const PickedRouting& routing, const MixtureSizes& siz
                            &shared_down,
                            &shared_gate,
                            {}};
+
+  if (c.Flag("upcoming")) args.upcoming = &c.Weight(dtype, {c.Width("upcoming", 300, 60000)});
 
   Numbers gains = gain.values;
   for (double& value : gains) value += offset;

@@ -36,10 +36,10 @@ struct IndexTokensParams {
 
 struct ExpandTokensParams {
   DType dtype;
-  int32_t tokens, chosen;
-  int64_t width;
+  int64_t tokens, width;
+  int32_t chosen, rows;  // `rows` are y's.
   Rows x;
-  const int32_t* choice_of_row;
+  Rows row_of_choice;  // i32
   Rows y;
 };
 
@@ -87,6 +87,9 @@ struct MixtureParams {
   const void* shared_gate;  // Sealed. May be null.
   Rows residual;            // May be null.
   Rows y;                   // May be the same rows as x or the residual.
+  // Sealed memory that later work reads first, which a kernel may bring into the cache.
+  const void* upcoming;
+  size_t upcoming_bytes;
 };
 
 struct ExpertKernels {
@@ -94,6 +97,8 @@ struct ExpertKernels {
   Kernel<IndexTokensParams> index_tokens;
   Kernel<ExpandTokensParams> expand_tokens;
   Kernel<GroupedMatmulParams> grouped_matmul;
+  // Optional, and tried first: for so few rows that most experts have none.
+  Kernel<GroupedMatmulParams> sparse_grouped_matmul;
   Kernel<ReduceExpertsParams> reduce_experts;
   // For few tokens. Where it is absent or declines, the operator runs the kernels above.
   Kernel<MixtureParams> mixture;
