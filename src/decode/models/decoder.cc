@@ -46,7 +46,7 @@ class LayerPass {
       const LayerWeights& layer = weights_.layers[index];
       REPRISE_RETURN_IF_ERROR(kind.mixer == Mixer::kDeltaNet ? DeltaNet(layer)
                                                              : Attention(layer, index));
-      REPRISE_RETURN_IF_ERROR(kind.has_experts ? Experts(layer) : Mlp(layer));
+      REPRISE_RETURN_IF_ERROR(kind.has_experts ? Experts(layer, index) : Mlp(layer));
     }
     return residual_;
   }
@@ -118,7 +118,7 @@ class LayerPass {
     return AddToResidual(inner, layer.mlp.output);
   }
 
-  absl::Status Experts(const LayerWeights& layer) const {
+  absl::Status Experts(const LayerWeights& layer, int64_t index) const {
     const ExpertConfig& experts = config_.experts;
     ops::MixtureArgs args;
     args.norm = NormOf(config_, layer.mlp_norm);
@@ -137,6 +137,7 @@ class LayerPass {
     args.shared_down = &layer.mlp.output.weight;
     args.shared_gate = &layer.shared_gate;
     args.residual = residual_;
+    if (index + 1 < config_.layers) args.upcoming = &weights_.layers[index + 1].mixer_input.weight;
     return ops::MixtureOfExperts(stream_, residual_, residual_, args);
   }
 
