@@ -10,12 +10,15 @@ template <>
 struct Contest<Overlapped> {
   static constexpr bool kNeedsWholeBlock = false;
 
+  __device__ static unsigned WarpMax(unsigned value) {
+    asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));
+    return value;
+  }
+
   __device__ static uint64_t Best(uint64_t standing) {
-    constexpr unsigned kAll = 0xffffffffU;
     const auto key = static_cast<unsigned>(standing >> 32);
-    const unsigned best = __reduce_max_sync(kAll, key);
-    return uint64_t{best} << 32 |
-           __reduce_max_sync(kAll, key == best ? static_cast<unsigned>(standing) : 0);
+    const unsigned best = WarpMax(key);
+    return uint64_t{best} << 32 | WarpMax(key == best ? static_cast<unsigned>(standing) : 0);
   }
 };
 

@@ -47,11 +47,11 @@ __global__ __launch_bounds__(kTileThreads) void GroupedTiles(const backend::Grou
                     weight_tile);
       if (first_output == 0) gates = values;
     }
-    gates.ForEach(range.end, width, values,
-                  [&](int64_t row, int64_t column, float sum, float value) {
-                    static_cast<T*>(p.y.data)[row * p.y.stride + column] =
-                        FromFloat<T>(backend::Activate(p.activation, sum) * (p.gated ? value : 1));
-                  });
+    const auto store = [&](int64_t row, int64_t column, float sum, float value) {
+      static_cast<T*>(p.y.data)[row * p.y.stride + column] =
+          FromFloat<T>(backend::Activate(p.activation, sum) * (p.gated ? value : 1));
+    };
+    gates.ForEach(range.end, width, store, values);
   }
 }
 

@@ -101,17 +101,17 @@ class TileSums {
     }
   }
 
-  // Calls visit(row, column, sum, the same sum of `other`) for each one within the matrix.
-  template <class Visit>
-  __device__ __forceinline__ void ForEach(int64_t rows, int64_t columns, const TileSums& other,
-                                          const Visit& visit) const {
+  // Calls visit(row, column, sum, the same sum of each of `others`) for each one within the matrix.
+  template <class Visit, class... Others>
+  __device__ __forceinline__ void ForEach(int64_t rows, int64_t columns, const Visit& visit,
+                                          const Others&... others) const {
 #pragma unroll
     for (int r = 0; r < kPerThread; ++r) {
 #pragma unroll
       for (int c = 0; c < kPerThread; ++c) {
         const int64_t row = first_row_ + OwnRow() + r;
         const int64_t column = first_column_ + OwnColumn() + int64_t{c} * kThreadsPerSide;
-        if (row < rows && column < columns) visit(row, column, sums_[r][c], other.sums_[r][c]);
+        if (row < rows && column < columns) visit(row, column, sums_[r][c], others.sums_[r][c]...);
       }
     }
   }
