@@ -3,16 +3,18 @@
 
 import argparse
 import contextlib
-import dataclasses
 import importlib.util
 import json
+import os
 import re
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from harness.report import Case, print_summary, print_table, summarise
+from harness.report import Case, print_row, print_summary, summarise, write_json
 
 HERE = Path(__file__).resolve().parent
 
@@ -28,12 +30,10 @@ class Side:
         pipe = subprocess.PIPE
         return subprocess.Popen(self.command, cwd=HERE, stdin=pipe, stdout=pipe, bufsize=0)
 
-    def measure(self, case: Case, milliseconds: float) -> dict[str, Any]:
+    def ask(self, request: dict[str, Any]) -> dict[str, Any]:
         if self.process.returncode is not None:
             self.process = self.start()
         assert self.process.stdin and self.process.stdout
-        request = dataclasses.asdict(case)
-        request.update(milliseconds=milliseconds, copies=case.ours.get("copies", 1))
         with contextlib.suppress(BrokenPipeError):
             self.process.stdin.write(json.dumps(request).encode() + b"\n")
         line = self.process.stdout.readline()
@@ -44,9 +44,20 @@ class Side:
             self.close()
         return answer
 
+    def measure(self, case: Case, milliseconds: float, copies: int = 1) -> dict[str, Any]:
+        start = time.perf_counter()
+        answer = self.ask({**vars(case), "milliseconds": milliseconds, "copies": copies})
+        return {**answer, "wall_seconds": time.perf_counter() - start}
+
     def close(self) -> None:
         if self.process.returncode is None:
             self.process.communicate()
+
+
+def warm_up(side: Side, cases: list[Case]) -> None:
+    """A first call loads kernels and builds cuDNN's plans, which takes far longer than timing."""
+    for case in cases:
+        side.measure(case, 0)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -67,6 +78,12 @@ def parse_arguments() -> argparse.Namespace:
         default=20,
         help="how long to time each case (20); 0 only tries each, with one eager call",
     )
+    parser.add_argument(
+        "--jobs",
+        type=int,
+        default=min(8, max(1, (os.cpu_count() or 1) // 2)),
+        help="how many PyTorch processes warm up at once (half the cores, at most 8)",
+    )
     parser.add_argument("--no-torch", action="store_true", help="time Reprise alone")
     parser.add_argument("--list", action="store_true", help="print the names of the cases")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results there too")
@@ -79,6 +96,10 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"{arguments.program} is missing: build with -DREPRISE_BUILD_BENCHMARKS=ON")
     if not arguments.milliseconds >= 0:
         parser.error("--milliseconds must not be negative")
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    if arguments.json and not arguments.json.parent.is_dir():
+        parser.error(f"--json: the folder {arguments.json.parent} does not exist")
     if not (arguments.no_torch or arguments.list or importlib.util.find_spec("torch")):
         parser.error(f"{sys.executable} has no PyTorch: install torch, or pass --no-torch")
     return arguments
@@ -99,28 +120,40 @@ def main() -> int:
         print("\n".join(case.name for case in cases))
         return 0
 
-    # PyTorch starts first, because its import takes as long as many of our cases.
-    theirs = None
-    if not arguments.no_torch:
-        theirs = Side(sys.executable, "-m", "harness.torch_side", arguments.device)
+    budget = arguments.milliseconds
+    jobs = 0 if arguments.no_torch else min(arguments.jobs, len(cases))
+    command = (sys.executable, "-m", "harness.torch_side", arguments.device, str(jobs))
+    theirs = [Side(*command) for _ in range(jobs)]
     ours = Side(program, arguments.device)
-    read.ours = ours.measure(read, arguments.milliseconds)
-    if ours.process.returncode is not None:
-        sys.exit(f'Nothing runs on "{arguments.device}". Choose another with --device.')
-    for case in [copy, *cases]:
-        case.ours = ours.measure(case, arguments.milliseconds)
-    ours.close()
-    if theirs:
+    with ThreadPoolExecutor(max(jobs, 1)) as threads:
+        # Importing PyTorch takes as long as many of our cases, and leaves the device alone.
+        imports = [threads.submit(side.ask, {}) for side in theirs]
+        read.ours = ours.measure(read, budget)
+        if ours.process.returncode is not None:
+            sys.exit(f'Nothing runs on "{arguments.device}". Choose another with --device.')
+        copy.ours = ours.measure(copy, budget)
         for case in cases:
-            case.torch = theirs.measure(case, arguments.milliseconds)
-        theirs.close()
+            if all(each.done() for each in imports):
+                break
+            case.ours = ours.measure(case, budget)
+        if jobs > 1:
+            print(f"Warming PyTorch up in {jobs} processes.", file=sys.stderr)
+            for each in imports:
+                each.result()
+            list(threads.map(warm_up, theirs, (cases[job::jobs] for job in range(jobs))))
 
+    # From here on, one process works at a time.
+    for number, case in enumerate(cases):
+        case.ours = case.ours or ours.measure(case, budget)
+        if theirs:
+            case.torch = theirs[number % jobs].measure(case, budget, case.ours.get("copies", 1))
+        print_row(case, cases[number - 1] if number else None, read.rate)
+        if arguments.json:
+            write_json(arguments.json, cases[: number + 1], read, copy)
     summary = summarise(cases, read, copy)
-    print_table(cases, read.rate)
     print_summary(summary)
-    if arguments.json:
-        results = {**summary, "cases": [dataclasses.asdict(case) for case in cases]}
-        arguments.json.write_text(json.dumps(results, indent=1) + "\n")
+    with ThreadPoolExecutor(jobs + 1) as threads:
+        list(threads.map(Side.close, [ours, *theirs]))
     return 1 if summary["failed"] else 0
 
 

@@ -16,7 +16,7 @@ using Json = nlohmann::json;
 
 // A rotation spans this many times the last-level cache, unless that takes too many copies.
 constexpr size_t kCacheMultiple = 4;
-constexpr size_t kMostCopies = 512;
+constexpr size_t kMostCopies = 128;
 
 Json ListCases() {
   constexpr const char* kKinds[] = {"decode", "large", "odd"};

@@ -1,8 +1,10 @@
 """The results of a run, and their table."""
 
-import itertools
+import json
 import statistics
+import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 SLOWEST_RATIO = 0.8
@@ -32,6 +34,10 @@ class Case:
     @property
     def name(self) -> str:
         return f"{self.operator} {self.kind} {self.values}"
+
+    @property
+    def heading(self) -> str:
+        return f"{self.operator}: {' '.join(name for name, _ in self.parameters)}"
 
     @property
     def ratio(self) -> float | None:
@@ -71,23 +77,27 @@ def summarise(cases: list[Case], read: Case, copy: Case) -> dict[str, Any]:
     }
 
 
-def print_table(cases: list[Case], read_limit: float) -> None:
+def write_json(path: Path, cases: list[Case], read: Case, copy: Case) -> None:
+    results = {**summarise(cases, read, copy), "cases": [vars(case) for case in cases]}
+    path.write_text(json.dumps(results) + "\n")
+
+
+def print_row(case: Case, previous: Case | None, read_limit: float) -> None:
     def cell(number: float | None, form: str) -> str:
         return format(number, form) if number else "-"
 
-    print(f"{'ours us':>9}{'PyTorch':>10}{'ratio':>7}{'limit':>6}  (* PyTorch ran eagerly)")
-    for heading, group in itertools.groupby(
-        cases, lambda case: f"{case.operator}: {' '.join(name for name, _ in case.parameters)}"
-    ):
-        print(heading)
-        for case in group:
-            print(
-                f"{cell(case.ours.get('microseconds'), '.2f'):>9}"
-                f" {cell(case.torch.get('microseconds'), '.2f'):>9}"
-                f"{'*' if case.torch.get('eager') else ' '}{cell(case.ratio, '.2f'):>6}"
-                f" {cell(read_limit and case.rate / read_limit, '.0%'):>5}"
-                f"  {case.kind} {case.values}"
-            )
+    if not previous:
+        print(f"{'ours us':>9}{'PyTorch':>10}{'ratio':>7}{'limit':>6}  (* PyTorch ran eagerly)")
+    if not previous or previous.heading != case.heading:
+        print(case.heading)
+    print(
+        f"{cell(case.ours.get('microseconds'), '.2f'):>9}"
+        f" {cell(case.torch.get('microseconds'), '.2f'):>9}"
+        f"{'*' if case.torch.get('eager') else ' '}{cell(case.ratio, '.2f'):>6}"
+        f" {cell(read_limit and case.rate / read_limit, '.0%'):>5}"
+        f"  {case.kind} {case.values}{' FAILED' if case.errors else ''}",
+        flush=True,
+    )
 
 
 def print_summary(summary: dict[str, Any]) -> None:
@@ -107,3 +117,4 @@ def print_summary(summary: dict[str, Any]) -> None:
             print(f"  {number:{form}} {name}")
     for name, errors in summary["failed"].items():
         print(f"FAILED {name}: {'; '.join(errors)}")
+    sys.stdout.flush()

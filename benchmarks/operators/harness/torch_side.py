@@ -1,4 +1,7 @@
-"""PyTorch's side of run.py: answers each line of JSON on its input, as main.cc does."""
+"""PyTorch's side of run.py: answers each line of JSON on its input, as main.cc does.
+
+Its arguments are the device, and how many processes like it share that device's memory.
+"""
 
 import itertools
 import json
@@ -110,21 +113,28 @@ def main() -> None:
             runpy.run_path(str(group))
         except Exception:  # noqa: BLE001 - The other groups can still run.
             traceback.print_exc()
+    # An empty request asks whether the imports are over, and must leave the device alone.
+    requests = map(json.loads, sys.stdin)
+    while (first := next(requests, None)) == {}:
+        print("{}", file=answers, flush=True)
+    if first is None:
+        return
     on_gpu = sys.argv[1] != "cpu"
     torch.set_grad_enabled(False)
     if on_gpu:
         torch.cuda.set_device(torch.device(sys.argv[1]).index or 0)
         torch.cuda.set_stream(torch.cuda.Stream())
-    for line in sys.stdin:
+        most_reserved = torch.cuda.mem_get_info()[1] // 4 // int(sys.argv[2])
+    for request in itertools.chain([first], requests):
         try:
-            answer = measure(on_gpu, json.loads(line))
+            answer = measure(on_gpu, request)
         except Exception as error:  # noqa: BLE001 - It is this case's result.
             answer = {"error": describe(error)}
         if on_gpu:
             # A fault spoils the device for this process, so it ends here and run.py starts another.
             torch.cuda.synchronize()
             # The memory of finished graphs is not reused until it has been given back.
-            if torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[1] // 4:
+            if torch.cuda.memory_reserved() > most_reserved:
                 torch.cuda.empty_cache()
         print(json.dumps(answer), file=answers, flush=True)
 
