@@ -172,8 +172,9 @@ Call MakeMixture(Operands& make, int64_t tokens, const MixtureShape& s) {
   const TensorView inputs = make.Random(kType, {kRoutings, tokens, s.width});
   const TensorView y = make.Zeros(kType, {tokens, s.width});
   make.Cold();
-  if (tokens == 1)
+  if (tokens == 1) {
     make.Moves((s.experts + 3 * (s.chosen * s.inner + s.shared)) * s.width * SizeOf(kType));
+  }
   return [=, turn = int64_t{0}](StreamView stream) mutable {
     args.residual = inputs.Select(0, turn++ % kRoutings);
     return ops::MixtureOfExperts(stream, y, args.residual, args);

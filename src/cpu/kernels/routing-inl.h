@@ -40,8 +40,9 @@ inline void RouteToken(const backend::RouteParams& p, int64_t token, void* room)
   if (spec.groups > 1) {
     const int size = spec.experts / spec.groups;
     for (int g = 0; g < spec.groups; ++g) group_keys[g] = backend::GroupKey(keys, g, size);
-    for (int g = 0; g < spec.groups; ++g)
+    for (int g = 0; g < spec.groups; ++g) {
       backend::ExcludeUnlessKept(spec, keys, group_keys, g, size);
+    }
   }
   for (int e = 0; e < spec.experts; ++e) standings[e] = backend::Standing(keys[e], e);
   std::partial_sort(standings, standings + spec.chosen, standings + spec.experts, std::greater<>());

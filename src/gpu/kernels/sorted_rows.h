@@ -16,8 +16,9 @@ namespace reprise::gpu {
 inline bool HasVectorRows(DType dtype, int64_t width, std::initializer_list<backend::Rows> all) {
   const auto element = static_cast<int64_t>(SizeOf(dtype));
   bool aligned = IsVectorAligned(nullptr, width * element);
-  for (const backend::Rows& rows : all)
+  for (const backend::Rows& rows : all) {
     aligned &= IsVectorAligned(rows.data, rows.stride * element);
+  }
   return aligned;
 }
 
@@ -119,8 +120,9 @@ __global__ __launch_bounds__(kPieceThreads) void ReduceChoices(
     task.LoadRows(p, first, row);
     float weight[kPieceChoices];
 #pragma unroll
-    for (int i = 0; i < kPieceChoices; ++i)
+    for (int i = 0; i < kPieceChoices; ++i) {
       weight[i] = first + i < p.chosen ? weights[first + i] : 0;
+    }
     Piece terms[kPieceChoices] = {};
 #pragma unroll
     for (int i = 0; i < kPieceChoices; ++i) {

@@ -104,8 +104,9 @@ REPRISE_CASES(IndexTokens, 120) {
 
   std::vector<Numbers> lists(experts);
   for (int64_t i = 0; i < count; ++i) {
-    if (Below(values[i], experts))
+    if (Below(values[i], experts)) {
       lists[static_cast<size_t>(values[i])].push_back(static_cast<double>(i));
+    }
   }
   Numbers expected_starts = {0};
   Numbers sorted;
