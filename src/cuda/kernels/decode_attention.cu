@@ -404,7 +404,7 @@ backend::Result LaunchGroupedDecode(const backend::AttentionParams& params,
       using T = decltype(element);
       LaunchShape shape = {BlocksOf(launch), kDecodeThreads};
       shape.shared_bytes = sizeof(DecodeShared<T, size.value>);
-      shape.among_large_blocks = params.sequences > 2;  // Linear then runs on tensor cores.
+      shape.among_large_blocks = params.sequences > kSkinnyRows;
       return Overlapped::Launch(&DecodeAttention<T, size.value>, shape, context.stream, launch);
     });
   });

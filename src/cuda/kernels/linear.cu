@@ -9,7 +9,15 @@ namespace reprise::gpu {
 
 void AddTunedLinearKernels(backend::KernelTable& table) {
   AddEmbedKernel<Overlapped>(table);
-  AddMatrixVector<Overlapped>(table);
+  table.linear.accepts = [](const backend::LinearParams& params, const DeviceProperties& device) {
+    return AcceptsMatrixVector<Overlapped>(params, device) || AcceptsSkinnyLinear(params, device);
+  };
+  table.linear.launch = [](const backend::LinearParams& params,
+                           const backend::KernelContext& context) {
+    return AcceptsMatrixVector<Overlapped>(params, *context.properties)
+               ? LaunchMatrixVector<Overlapped>(params, context)
+               : LaunchSkinnyLinear(params, context);
+  };
   AddSeparateEpilogue<Overlapped>(table);
 #ifdef REPRISE_HAVE_HOPPER_KERNELS
   AddHopperProducts(table);

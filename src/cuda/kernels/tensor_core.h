@@ -17,9 +17,7 @@ struct Fragments {
 };
 
 __device__ __forceinline__ unsigned SharedAddress(const void* data) {
-  uint64_t address = 0;
-  asm("cvta.to.shared.u64 %0, %1;" : "=l"(address) : "l"(data));
-  return static_cast<unsigned>(address);
+  return static_cast<unsigned>(__cvta_generic_to_shared(data));
 }
 
 // Lane l gives row l % 8 of matrix l / 8, in shared memory.
@@ -71,8 +69,9 @@ __device__ __forceinline__ unsigned PackPair(float low, float high) {
   return pair;
 }
 
+// Of eight values.
 template <class T>
-__device__ __forceinline__ uint4 PackVector(const float (&v)[8]) {
+__device__ __forceinline__ uint4 PackVector(const float* v) {
   return {PackPair<T>(v[0], v[1]), PackPair<T>(v[2], v[3]), PackPair<T>(v[4], v[5]),
           PackPair<T>(v[6], v[7])};
 }

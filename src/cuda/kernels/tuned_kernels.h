@@ -20,6 +20,12 @@ inline bool FitsTensorCores(const backend::AttentionParams& params,
          IsVectorAligned(params.values);
 }
 
+// Linear's blocks are small up to this many rows, and beyond it need all the shared memory.
+inline constexpr int kSkinnyRows = 16;
+bool AcceptsSkinnyLinear(const backend::LinearParams& params, const DeviceProperties& device);
+backend::Result LaunchSkinnyLinear(const backend::LinearParams& params,
+                                   const backend::KernelContext& context);
+
 // Defined where the toolkit can build hopper/.
 void AddHopperAttention(backend::KernelTable& table);
 void AddHopperProducts(backend::KernelTable& table);

@@ -31,17 +31,21 @@ class PhaseBarrier {
 
   // Waits for the end of the phase with this parity. A new barrier counts as past an odd one.
   __device__ void Wait(unsigned parity) {
-    unsigned done = 0;
-    do {
-      asm volatile(
-          "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-          : "=r"(done)
-          : "r"(address()), "r"(parity)
-          : "memory");
-    } while (done == 0);
+    while (!HasEnded(parity)) {
+    }
   }
 
  private:
+  __device__ bool HasEnded(unsigned parity) {
+    unsigned ended = 0;
+    asm volatile(
+        "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+        : "=r"(ended)
+        : "r"(address()), "r"(parity)
+        : "memory");
+    return ended != 0;
+  }
+
   uint64_t state_;
 };
 

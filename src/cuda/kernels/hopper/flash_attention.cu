@@ -62,8 +62,9 @@ __global__ __launch_bounds__(kSpecialisedThreads,
   ZeroStrayRows<T>(launch.params);
   if (block.tile.items == 0) return;
   const int warpgroup = WarpgroupIndex();
-  if (warpgroup == 2)
+  if (warpgroup == 2) {
     ListVisibleKeys(block, shared, static_cast<int>(threadIdx.x) - kConsumerThreads);
+  }
   __syncthreads();
   if (warpgroup == 2) {
     GiveUpRegisters();
@@ -108,8 +109,9 @@ __global__ __launch_bounds__(kPlainThreads) void MergeFlashSplits(
   const float scale = __fdividef(1.0F, LaneReduce<4>(merged.total));
 #pragma unroll
   for (float& sum : merged.sums) sum = LaneReduce<4>(sum) * scale;
-  if (exists && threadIdx.x % 4 == 0)
+  if (exists && threadIdx.x % 4 == 0) {
     StoreAttended<T>(launch, row, head, column, PackVector<T>(merged.sums));
+  }
 }
 
 // A team takes the key and the value of one KV head of one row.

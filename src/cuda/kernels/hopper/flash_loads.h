@@ -146,8 +146,9 @@ class KeyFeeder {
 #pragma unroll
       for (auto& panel : pass) {
         const uint4 v = panel.At(row, lane_ % 8);
-        if (((carries(v.x) | carries(v.y) | carries(v.z) | carries(v.w)) & 0x80008000) == 0)
+        if (((carries(v.x) | carries(v.y) | carries(v.z) | carries(v.w)) & 0x80008000) == 0) {
           continue;
+        }
         panel.At(row, lane_ % 8) = {};
         Spoil(start + row);
       }

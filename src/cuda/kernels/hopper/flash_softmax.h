@@ -147,8 +147,9 @@ class WarpgroupQueries {
     const Operand values(shared_.values[shared_.value_ring.Stage(pass)], sizeof(Panel<kKeys>));
     BeginProducts();
 #pragma unroll
-    for (int k = 0; k < kKeys / 16; ++k)
+    for (int k = 0; k < kKeys / 16; ++k) {
       StartProduct<T>(sums_, weights_[k], values.Plus(k * sizeof(Panel<16>)));
+    }
     CommitProducts();
   }
 
@@ -163,8 +164,9 @@ class WarpgroupQueries {
         const auto seen = static_cast<unsigned>(max(visible.last + 1 - visible.first, 0));
 #pragma unroll
         for (int i = 0; i < kKeys / 4; ++i) {
-          if (static_cast<unsigned>(own + i / 2 * 8 + i % 2) >= seen)
+          if (static_cast<unsigned>(own + i / 2 * 8 + i % 2) >= seen) {
             scores_[i / 2 * 4 + 2 * r + i % 2] = MinusInfinity();
+          }
         }
       }
     }
@@ -172,8 +174,9 @@ class WarpgroupQueries {
     for (int r = 0; r < 2; ++r) {
       float highest[2] = {scores_[2 * r], scores_[2 * r + 1]};
 #pragma unroll
-      for (int i = 2; i < kKeys / 4; ++i)
+      for (int i = 2; i < kKeys / 4; ++i) {
         highest[i % 2] = fmaxf(highest[i % 2], scores_[i / 2 * 4 + 2 * r + i % 2]);
+      }
       const float peak = fmaxf(
           peaks_[r], __fmul_rn(LaneReduce<4>(fmaxf(highest[0], highest[1]), Maximum{}), scale_));
       shrinks_[r] = Exp2(peaks_[r] - peak);
@@ -190,8 +193,9 @@ class WarpgroupQueries {
 
   __device__ __forceinline__ void PackWeights() {
 #pragma unroll
-    for (int i = 0; i < kKeys / 4; ++i)
+    for (int i = 0; i < kKeys / 4; ++i) {
       weights_[i / 4].words[i % 4] = PackPair<T>(scores_[2 * i], scores_[2 * i + 1]);
+    }
   }
 
   __device__ __forceinline__ void WritePartial(int r, float* partial, bool is_zero,

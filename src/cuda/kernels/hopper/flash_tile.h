@@ -87,8 +87,9 @@ struct FlashBlock {
   __device__ __forceinline__ KeyRange VisibleTo(int row) const {
     const backend::RowRange seen = launch.is_paged() ? KeysSeen(launch.paged, tile.sequence, row)
                                                      : KeysSeen(launch.params, tile.sequence, row);
-    if (launch.is_paged() && IsOutOfReach(launch.paged, tile.sequence, row))
+    if (launch.is_paged() && IsOutOfReach(launch.paged, tile.sequence, row)) {
       return {0, KeyRange::kSpoilt};
+    }
     return {seen.begin, seen.end - 1};
   }
 

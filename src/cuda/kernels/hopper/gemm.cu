@@ -60,7 +60,7 @@ GemmPlan PlanGemm(const GemmProblem& problem, const DeviceProperties& device) {
   }
   for (const int tile_rows : {32, kNarrowTileRows}) {
     const int64_t tiles = CountTiles(problem, tile_rows);
-    if (rows > tile_rows && tiles > 2 * multiprocessors) continue;
+    if (rows > tile_rows && (tiles > 2 * multiprocessors || rows >= 128)) continue;
     // Clusters do not pack tightly, and must all run at once.
     int bits = 0;
     while (bits < 3 && tiles << (bits + 1) <= multiprocessors * 3 / 2 &&
@@ -100,9 +100,10 @@ backend::Result LaunchGemm(const Params& params, const backend::KernelContext& c
                                                 problem.width(), kTileOutputs, &launch.weight)
                                : MapMatrix(matmul.weight, weight_rows, matmul.inputs, matmul.inputs,
                                            kTileOutputs, &launch.weight);
-  if (mapped.ok())
+  if (mapped.ok()) {
     mapped = MapMatrix(matmul.x.data, matmul.rows, matmul.inputs, matmul.x.stride, plan.tile_rows,
                        &launch.x);
+  }
   if (!mapped.ok()) return mapped;
   launch.grid = {static_cast<int>(matmul.rows), static_cast<int>(problem.column_tiles()),
                  problem.starts, static_cast<int>(problem.groups)};
@@ -134,13 +135,15 @@ bool FitsNorm(const backend::LinearParams& params) {
           matmul.rows <= kNarrowTileRows && matmul.inputs % kPanelColumns == 0);
 }
 
-// Past a few rows cuBLAS multiplies faster, so this must save a large pass over the sums.
+// Past a few rows cuBLAS multiplies faster, so this must save a large pass over the sums. It cannot
+// be left to add the residual: some of its kernels round the product first.
 bool BeatsBlas(const backend::LinearParams& params, const DeviceProperties& device) {
   const backend::EpilogueSpec& epilogue = params.epilogue;
   if (params.matmul.rows <= 32 || epilogue.gated) return true;
-  return (epilogue.bias != nullptr || epilogue.activation != ops::Activation::kNone) &&
+  return (epilogue.bias != nullptr || epilogue.residual.data != nullptr ||
+          epilogue.activation != ops::Activation::kNone) &&
          params.matmul.y_dtype != DType::kF32 &&
-         CountTiles(ProblemOf(params), kNarrowTileRows) > int64_t{2} * device.multiprocessors;
+         CountTiles(ProblemOf(params), 128) >= device.multiprocessors * 3 / 4;
 }
 
 bool Fits(const GemmProblem& problem, const DeviceProperties& device) {

@@ -27,9 +27,10 @@ __device__ __forceinline__ void FeedGemm(const GemmLaunch& launch, GemmShared<kT
     auto& gains = shared.gains[shared.ring.Stage(turn)];
     const bool normalises = launch.norm.kind != ops::NormKind::kNone;
     filled.ArriveExpecting(sizeof(typename Shared::Stage) + (normalises ? sizeof(gains) : 0));
-    if (normalises)
+    if (normalises) {
       StartBulkCopy(gains, static_cast<const char*>(launch.norm.weight) + step * sizeof(gains),
                     sizeof(gains), filled);
+    }
     auto& weight = shared.stages[shared.ring.Stage(turn)].weight;
     const int row = tile.group * launch.outputs + tile.column_tile * launch.tile_columns();
     if (launch.epilogue.gated) {
@@ -119,11 +120,13 @@ __device__ __forceinline__ void MultiplyTiles(const GemmLaunch& launch,
   GemmTileWalker<kTileRows> walker(launch.grid);
   GemmTile tile = {};
   unsigned turn = 0;
-  float sums[kTileRows / 2] = {};
+
   for (int index = share.first_tile; walker.Find(index, tile); index += share.tile_step) {
     std::conditional_t<kNarrow, NarrowWriter<T, kTileRows>, WideWriter<T, kTileRows>> writer(
         launch, shared, share, tile, warpgroup);
     NormInPlace<T, kTileRows> norm;
+    float sums[kTileRows / 2] = {};
+    Pin(sums);
     for (int step = share.first_step; step < share.end_step; ++step, ++turn) {
       auto& stage = shared.stages[shared.ring.Stage(turn)];
       const Operand weight(stage.weight.vectors[warpgroup * kWarpgroupRows]);
@@ -137,7 +140,7 @@ __device__ __forceinline__ void MultiplyTiles(const GemmLaunch& launch,
 #pragma unroll
       for (int bytes = 0; bytes < 128; bytes += 32) {
         StartProduct<T>(sums, weight.Plus(bytes), x.Plus(bytes),
-                        bytes != 0 || step != share.first_step);
+                        /*adds=*/1);
       }
       CommitProducts();
       // Narrow tiles wait for memory, so they free a stage as soon as they can.

@@ -119,8 +119,9 @@ class NarrowWriter {
     if (residual.data == nullptr || !HasRow(chunk)) return loaded;
 #pragma unroll
     for (int strip = 0; strip < 2; ++strip) {
-      if (Stores(strip))
+      if (Stores(strip)) {
         loaded.strips[strip] = *reinterpret_cast<const uint4*>(At<T>(residual, chunk, strip));
+      }
     }
     return loaded;
   }

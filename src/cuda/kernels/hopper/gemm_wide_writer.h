@@ -19,9 +19,15 @@ class WideWriter {
         panel_(shared.staging),
         first_row_(tile.first_row),
         rows_(tile.end_row - tile.first_row),
-        first_column_(tile.column_tile * launch.tile_columns()) {}
+        first_column_(tile.column_tile * launch.tile_columns()) {
+    if (launch.epilogue.gated) {
+      LoadResiduals<0, kTileRows>();
+    } else {
+      LoadResiduals<0, kTileRows / 2>();
+    }
+  }
 
-  __device__ __forceinline__ void Write(float (&sums)[kTileRows / 2]) const {
+  __device__ __forceinline__ void Write(float (&sums)[kTileRows / 2]) {
     if (launch_.epilogue.gated) {
       WriteRows<true, 0, kTileRows>(sums);
     } else {
@@ -34,9 +40,37 @@ class WideWriter {
   __device__ static int Thread() { return static_cast<int>(threadIdx.x); }
   __device__ static int Lane() { return Thread() % kGroupLanes; }
 
+  static constexpr int kRoundRows = kConsumerThreads / 8;  // Of the panel, at a vector a thread.
+
+  // Calls `visit` for each vector of the panel that this thread moves, if y has it.
+  template <int kFirst, int kRows, class Visit>
+  __device__ __forceinline__ void ForEachVector(const backend::Rows& rows,
+                                                const Visit& visit) const {
+#pragma unroll
+    for (int slot = 0; slot < kTileRows; slot += kRoundRows) {
+      const int row = kFirst + slot % kRows + Thread() / 8;
+      const int column = first_column_ + slot / kRows * kPanelColumns + Thread() % 8 * 8;
+      if (row < rows_ && column < launch_.width)
+        visit(slot / kRoundRows,
+              *reinterpret_cast<uint4*>(static_cast<T*>(rows.data) +
+                                        (first_row_ + row) * rows.stride + column));
+    }
+  }
+  __device__ uint4& OwnVector(int round) const {
+    return panel_.vectors[round * kRoundRows + Thread() / 8][(Thread() ^ Thread() / 8) % 8];
+  }
+
+  template <int kFirst, int kRows>
+  __device__ __forceinline__ void LoadResiduals() {
+    if (launch_.epilogue.residual.data == nullptr) return;
+    ForEachVector<kFirst, kRows>(launch_.epilogue.residual, [&](int round, const uint4& vector) {
+      residuals_[round] = vector;
+    });
+  }
+
   // As many rows as the panel holds. Without a gate, each warpgroup has half of it.
   template <bool kGated, int kFirst, int kRows>
-  __device__ __forceinline__ void WriteRows(const float (&sums)[kTileRows / 2]) const {
+  __device__ __forceinline__ void WriteRows(const float (&sums)[kTileRows / 2]) {
     constexpr int kHalves = kGated ? 1 : 2;  // A warp's groups of eight columns.
     const backend::EpilogueSpec& epilogue = launch_.epilogue;
     const int warp = Thread() / kGroupLanes;
@@ -45,8 +79,9 @@ class WideWriter {
     if (epilogue.bias != nullptr && column < launch_.width) {
       const T* const bias = static_cast<const T*>(epilogue.bias) + column;
       biases[0] = ToFloat(bias[0]);
-      if (kGated || column + 8 < launch_.width)
+      if (kGated || column + 8 < launch_.width) {
         biases[1] = ToFloat(bias[kGated ? launch_.width : 8]);
+      }
     }
     // By eight rows, then by half, then a lane's two rows.
     float y[kRows / 4 * kHalves];
@@ -60,34 +95,35 @@ class WideWriter {
 #pragma unroll
       for (int i = 0; i < kRows / 4; ++i) y[i] *= sum_of(i, 1);
     }
-    if (epilogue.residual.data != nullptr) {
-#pragma unroll
-      for (int i = 0; i < kRows / 4 * kHalves; ++i) {
-        const int row = min(kFirst + i / (2 * kHalves) * 8 + Lane() % 4 * 2 + i % 2, rows_ - 1);
-        y[i] += ToFloat(
-            *At(epilogue.residual, row, min(column + i / 2 % kHalves * 8, launch_.width - 1)));
-      }
-    }
 
-    MeetAt(1, kConsumerThreads);  // The panel's last contents have been read.
     const int matrix = Lane() / 8;
     const int vector = warp * kHalves + matrix % kHalves;
-#pragma unroll
-    for (int i = 0; i < kRows / 4 * kHalves; i += 8) {
-      const uint4 packed = {PackPair<T>(y[i], y[i + 1]), PackPair<T>(y[i + 2], y[i + 3]),
-                            PackPair<T>(y[i + 4], y[i + 5]), PackPair<T>(y[i + 6], y[i + 7])};
+    const auto place_of = [&](int i) {
       const int slot = vector / 8 * kRows + i * 4 / kHalves + matrix / kHalves * 8;
-      StoreTransposed(&panel_.vectors[slot + Lane() % 8][(vector ^ Lane()) % 8], packed);
-    }
-    MeetAt(1, kConsumerThreads);
+      return &panel_.vectors[slot + Lane() % 8][(vector ^ Lane()) % 8];
+    };
+    MeetAt(1, kConsumerThreads);  // The panel's last contents have been read.
+    if (epilogue.residual.data != nullptr) {
 #pragma unroll
-    for (int slot = 0; slot < kTileRows; slot += kConsumerThreads / 8) {
-      const int row = kFirst + slot % kRows + Thread() / 8;
-      const int own_column = first_column_ + slot / kRows * kPanelColumns + Thread() % 8 * 8;
-      const uint4 own = panel_.vectors[slot + Thread() / 8][(Thread() ^ Thread() / 8) % 8];
-      if (row < rows_ && own_column < launch_.width)
-        *reinterpret_cast<uint4*>(At(launch_.y, row, own_column)) = own;
+      for (int round = 0; round < kTileRows / kRoundRows; ++round)
+        OwnVector(round) = residuals_[round];
+      if constexpr (kFirst + kRows < kTileRows) LoadResiduals<kRows, kRows>();
+      MeetAt(1, kConsumerThreads);
+#pragma unroll
+      for (int i = 0; i < kRows / 4 * kHalves; i += 8) {
+        const Fragments loaded = LoadFragments<true>(place_of(i));
+        float terms[8];
+        Unpack<T>({loaded.words[0], loaded.words[1], loaded.words[2], loaded.words[3]}, terms);
+#pragma unroll
+        for (int e = 0; e < 8; ++e) y[i + e] += terms[e];
+      }
     }
+#pragma unroll
+    for (int i = 0; i < kRows / 4 * kHalves; i += 8)
+      StoreTransposed(place_of(i), PackVector<T>(y + i));
+    MeetAt(1, kConsumerThreads);
+    ForEachVector<kFirst, kRows>(launch_.y,
+                                 [&](int round, uint4& target) { target = OwnVector(round); });
   }
 
   // Four matrices laid out as Fragments. Lane l gives the place of column l % 8 of matrix l / 8.
@@ -98,13 +134,10 @@ class WideWriter {
                  : "memory");
   }
 
-  __device__ T* At(const backend::Rows& rows, int row, int column) const {
-    return static_cast<T*>(rows.data) + (first_row_ + row) * rows.stride + column;
-  }
-
   const GemmLaunch& launch_;
   Panel<kTileRows>& panel_;
   const int first_row_, rows_, first_column_;
+  uint4 residuals_[kTileRows / kRoundRows] = {};  // Of the rows that are written next.
 };
 
 }  // namespace reprise::gpu

@@ -24,8 +24,9 @@ backend::Result MapTensor(const void* data, const int64_t (&sizes)[kRank],
                            cudaEnableDefault, nullptr);
     return address;
   }();
-  if (kEncode == nullptr)
+  if (kEncode == nullptr) {
     return {Code::kInternal, 0, "cuTensorMapEncodeTiled", "the driver lacks it"};
+  }
   const cuuint32_t steps[] = {1, 1, 1, 1};
   const CUresult result = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(kEncode)(
       map, CU_TENSOR_MAP_DATA_TYPE_UINT16, kRank, const_cast<void*>(data),
