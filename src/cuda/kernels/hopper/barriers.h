@@ -24,10 +24,6 @@ class PhaseBarrier {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes)
                  : "memory");
   }
-  // Arrives once this thread's StartCopy calls so far have finished.
-  __device__ void ArriveAfterCopies() {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");
-  }
 
   // Waits for the end of the phase with this parity. A new barrier counts as past an odd one.
   __device__ void Wait(unsigned parity) {

@@ -53,9 +53,13 @@ __global__ __launch_bounds__(kSpecialisedThreads,
   auto& shared = DynamicShared<FlashShared<kHeadSize>>();
   Overlapped::ReleaseNext();
   if (threadIdx.x == 0) {
-    shared.key_ring.Init(kWarpgroupThreads, kConsumerThreads / kGroupLanes);
-    shared.value_ring.Init(kWarpgroupThreads, kConsumerThreads / kGroupLanes);
+    shared.key_ring.Init(1, kConsumerThreads / kGroupLanes);
+    shared.value_ring.Init(1, kConsumerThreads / kGroupLanes);
+    shared.unchecked.Init(1);
     shared.spoilt = {INT_MAX, -1};
+    PublishToAsyncUnits();
+    PrefetchMap(launch.keys);
+    PrefetchMap(launch.values);
   }
   Overlapped::WaitForPrevious();
   const FlashBlock block(launch);
@@ -73,9 +77,7 @@ __global__ __launch_bounds__(kSpecialisedThreads,
     TakeRegisters();
     StageQueries<T>(block, shared);
     MeetAt(1 + warpgroup, kWarpgroupThreads);
-    WarpgroupQueries<T, kHeadSize> queries(block, shared, warpgroup);
-    queries.Attend();
-    queries.Write();
+    WarpgroupQueries<T, kHeadSize>::Run(block, shared, warpgroup);
   }
 }
 
@@ -158,7 +160,8 @@ backend::Result VisitFlashKernel(DType dtype, int head_size, const Visit& visit)
 FlashLaunch PlanFlash(const backend::FlashAttentionParams& params,
                       const backend::AttentionParams& paged, int64_t most_keys,
                       const DeviceProperties& device) {
-  FlashLaunch launch = {params, paged, 1, nullptr};
+  FlashLaunch launch = {params, paged, 1, nullptr, {}, {}, FlashKeysPerPass(params.head_size)};
+  if (launch.is_paged()) launch.keys_per_copy = std::min(launch.keys_per_copy, paged.page_size);
   const int64_t passes =
       std::min<int64_t>(most_keys, int64_t{2} * params.window) / FlashKeysPerPass(params.head_size);
   const int64_t splits =
@@ -199,10 +202,28 @@ size_t FlashScratch(const Params& params, const DeviceProperties& device) {
          launch.partial_size();
 }
 
+backend::Result MapEntries(const backend::AttentionParams& p, backend::Entry entry, int tile_rows,
+                           CUtensorMap* map) {
+  return MapMatrices(EntryData(p, entry), p.page_count, int64_t{p.kv_heads} * p.page_size,
+                     p.head_size, p.page_stride, p.head_size, tile_rows, map);
+}
+
+backend::Result MapEntries(const backend::FlashAttentionParams& p, backend::Entry entry,
+                           int tile_rows, CUtensorMap* map) {
+  const backend::HeadRows& rows = entry == backend::Entry::kKey ? p.keys : p.values;
+  return MapMatrices(rows.data, p.kv_heads, p.key_rows.rows, p.head_size, rows.head_stride,
+                     rows.row_stride, tile_rows, map);
+}
+
 template <class Params>
 backend::Result LaunchFlash(const Params& params, const backend::KernelContext& context) {
   FlashLaunch launch = PlanFlash(params, *context.properties);
   launch.partials = static_cast<float*>(context.scratch);
+  backend::Result mapped =
+      MapEntries(params, backend::Entry::kKey, launch.keys_per_copy, &launch.keys);
+  if (mapped.ok())
+    mapped = MapEntries(params, backend::Entry::kValue, launch.keys_per_copy, &launch.values);
+  if (!mapped.ok()) return mapped;
   return VisitFlashKernel(params.dtype, params.head_size, [&](auto element, auto head_size) {
     using T = decltype(element);
     LaunchShape shape = {
@@ -242,8 +263,8 @@ bool AcceptsPlain(const backend::FlashAttentionParams& params, const DevicePrope
     return IsVectorAligned(rows.data, 2 * (rows.row_stride | rows.head_stride));
   };
   return HasWarpgroups(device) && params.dtype != DType::kF32 && params.head_size % 8 == 0 &&
-         params.scale > 0 && aligned(params.queries) && aligned(params.keys) &&
-         aligned(params.values) && aligned(params.out);
+         params.scale > 0 && params.key_rows.rows > 0 && aligned(params.queries) &&
+         aligned(params.keys) && aligned(params.values) && aligned(params.out);
 }
 
 }  // namespace

@@ -53,83 +53,79 @@ __device__ __forceinline__ void StageQueries(const FlashBlock& block,
   PublishToAsyncUnits();
 }
 
-// The producer warpgroup. Each warp copies a quarter of a pass, and each lane finds one of its
-// rows.
+// The producer warpgroup. Its first warp starts the copies, a lane for each page.
 template <class T, int kHeadSize>
 class KeyFeeder {
  public:
   using Shared = FlashShared<kHeadSize>;
 
   __device__ __forceinline__ KeyFeeder(const FlashBlock& block, Shared& shared)
-      : block_(block), shared_(shared), passes_(block, shared) {}
+      : block_(block), launch_(block.launch), shared_(shared), passes_(block, shared) {}
 
   __device__ __forceinline__ void Run() {
-    const FlashLaunch& launch = block_.launch;
-
+    unsigned checks = 0;
     for (int pass = 0; pass < passes_.count; ++pass) {
       const int start = passes_.first_key + pass * Shared::kKeys;
-      const int own = start + FirstRow() + lane_ % kWarpRows;
-      const T* key = nullptr;
-      const T* value = nullptr;
-      if (own <= passes_.last_key && launch.is_paged()) {
-        const int64_t offset = EntryOffset(launch.paged, backend::Entry::kKey, block_.tile.sequence,
-                                           block_.kv_head, own);
-        if (offset < 0) Spoil(own);
-        key = offset < 0 ? nullptr : static_cast<const T*>(launch.paged.keys) + offset;
-        value = offset < 0 ? nullptr : static_cast<const T*>(launch.paged.values) + offset;
-      } else if (own <= passes_.last_key) {
-        key = HeadAt<T>(launch.params.keys, own, block_.kv_head);
-        value = HeadAt<T>(launch.params.values, own, block_.kv_head);
-      }
+      const bool masked =
+          start < passes_.seen_by_all.first || start + Shared::kKeys - 1 > passes_.seen_by_all.last;
       const unsigned stage = shared_.key_ring.Stage(pass);
-      shared_.key_ring.WaitForRoom(pass);
-      Copy(key, shared_.keys[stage]);
-      shared_.key_ring.Filled(pass).ArriveAfterCopies();
-      shared_.value_ring.WaitForRoom(pass);
-      Copy(value, shared_.values[stage]);
-      const int first = start + FirstRow();
-      const int last = min(first + kWarpRows - 1, passes_.last_key);
-      if (first > last ||
-          (first >= passes_.seen_by_all.first && last <= passes_.seen_by_all.last)) {
-        shared_.value_ring.Filled(pass).ArriveAfterCopies();
-      } else {
-        FinishCopies();
-        ClearNonFinite(shared_.values[stage], start);
-        shared_.value_ring.Filled(pass).Arrive();
+      PhaseBarrier& values_filled = shared_.value_ring.Filled(pass);
+      if (thread_ < kGroupLanes) {
+        const int own_matrix = MatrixOf(start, thread_);
+        shared_.key_ring.WaitForRoom(pass);
+        Copy(launch_.keys, start, own_matrix, shared_.keys[stage], shared_.key_ring.Filled(pass));
+        shared_.value_ring.WaitForRoom(pass);
+        Copy(launch_.values, start, own_matrix, shared_.values[stage],
+             masked ? shared_.unchecked : values_filled);
       }
+      if (!masked) continue;
+      MeetAt(kProducers, kWarpgroupThreads);
+      shared_.unchecked.Wait(checks++ & 1);
+      ClearNonFinite(shared_.values[stage], start);
+      PublishToAsyncUnits();
+      MeetAt(kProducers, kWarpgroupThreads);
+      if (thread_ == 0) values_filled.Arrive();
     }
-    FinishCopies();
   }
 
  private:
-  static constexpr int kWarpRows = Shared::kKeys / 4;
+  static constexpr int kProducers = 5;  // Their barrier.
 
-  __device__ static int FirstRow() {
-    return static_cast<int>(threadIdx.x) % kWarpgroupThreads / kGroupLanes * kWarpRows;
+  __device__ __forceinline__ void Spoil(int first, int last) {
+    if (last < passes_.seen.first || first > passes_.seen.last) return;
+    atomicMin(&shared_.spoilt.first, first);
+    atomicMax(&shared_.spoilt.last, last);
   }
 
-  __device__ __forceinline__ void Spoil(int key) {
-    atomicMin(&shared_.spoilt.first, key);
-    atomicMax(&shared_.spoilt.last, key);
-    __threadfence_block();
+  // Where the `index`th copy of a pass comes from. -1 lies outside the map, and so gives zeros.
+  __device__ __forceinline__ int MatrixOf(int start, int index) {
+    if (!launch_.is_paged()) return block_.kv_head;
+    const backend::AttentionParams& paged = launch_.paged;
+    const int key = start + index * launch_.keys_per_copy;
+    if (key > passes_.seen.last || key >= start + Shared::kKeys) return -1;
+    const int page =
+        paged.page_table[int64_t{block_.tile.sequence} * paged.table_width + key / paged.page_size];
+    if (page >= 0 && page < paged.page_count) return page;
+    Spoil(key, key + launch_.keys_per_copy - 1);
+    return -1;
   }
 
-  // A null row, and what lies beyond the head's end, become zeros.
-  __device__ __forceinline__ void Copy(const T* own_row, typename Shared::Pass& pass) const {
-    const int column = lane_ % 8 * kVectorSize<T>;
-#pragma unroll 2
-    for (int i = 0; i < kWarpRows; i += 4) {
-      const int row = i + lane_ / 8;
-      const auto* const source = reinterpret_cast<const T*>(  // NOLINT(performance-no-int-to-ptr)
-          __shfl_sync(~0U, reinterpret_cast<uintptr_t>(own_row), row));
+  __device__ __forceinline__ void Copy(const CUtensorMap& map, int start, int matrix,
+                                       typename Shared::Pass& pass, PhaseBarrier& landed) {
+    const int page_size = launch_.paged.page_size;
+    for (int index = thread_; index * launch_.keys_per_copy < Shared::kKeys; index += kGroupLanes) {
+      if (index != thread_) matrix = MatrixOf(start, index);
+      const int slot = index * launch_.keys_per_copy;
+      const int row = launch_.is_paged()
+                          ? block_.kv_head * page_size + ((start + slot) & (page_size - 1))
+                          : start;
 #pragma unroll
       for (int panel = 0; panel < Shared::kPanels; ++panel) {
-        StartCopy(
-            &pass[panel].vectors[FirstRow() + row][(lane_ ^ row) % 8],
-            source + panel * kPanelColumns + column,
-            source != nullptr && panel * kPanelColumns + column < block_.launch.params.head_size);
+        StartTileCopy(pass[panel].vectors[slot], map, matrix, row, panel * kPanelColumns, landed);
       }
     }
+    __syncwarp();
+    if (thread_ == 0) landed.ArriveExpecting(sizeof(pass));
   }
 
   // A masked value is still multiplied, by zero, so one that is not finite would spoil queries that
@@ -141,24 +137,25 @@ class KeyFeeder {
       return (pair & kExponents) + (0x80008000 - kExponents);
     };
 #pragma unroll 2
-    for (int i = 0; i < kWarpRows; i += 4) {
-      const int row = FirstRow() + i + lane_ / 8;
+    for (int row = thread_ / 8; row < Shared::kKeys; row += kWarpgroupThreads / 8) {
+      if (start + row >= passes_.seen_by_all.first && start + row <= passes_.seen_by_all.last)
+        continue;
 #pragma unroll
       for (auto& panel : pass) {
-        const uint4 v = panel.At(row, lane_ % 8);
-        if (((carries(v.x) | carries(v.y) | carries(v.z) | carries(v.w)) & 0x80008000) == 0) {
+        uint4& v = panel.vectors[row][thread_ % 8];
+        if (((carries(v.x) | carries(v.y) | carries(v.z) | carries(v.w)) & 0x80008000) == 0)
           continue;
-        }
-        panel.At(row, lane_ % 8) = {};
-        Spoil(start + row);
+        v = {};
+        Spoil(start + row, start + row);
       }
     }
   }
 
   const FlashBlock& block_;
+  const FlashLaunch& launch_;
   Shared& shared_;
   const FlashPasses passes_;
-  const int lane_ = static_cast<int>(threadIdx.x) % kGroupLanes;
+  const int thread_ = static_cast<int>(threadIdx.x) % kWarpgroupThreads;
 };
 
 }  // namespace reprise::gpu

@@ -15,12 +15,31 @@ class WarpgroupQueries {
  public:
   using Shared = FlashShared<kHeadSize>;
 
+  __device__ __forceinline__ static void Run(const FlashBlock& block, Shared& shared,
+                                             int warpgroup) {
+    // As members, they would make the object too large for the compiler to keep in registers.
+    Scores scores = {};
+    Sums sums = {};
+    WarpgroupQueries queries(block, shared, warpgroup, scores, sums);
+    queries.Attend();
+    queries.Write();
+  }
+
+ private:
+  static constexpr int kKeys = Shared::kKeys;
+  static constexpr int kTurn = 3;  // The first of two barriers.
+  static constexpr float kLog2E = 1.4426950409F;
+  using Scores = float[kKeys / 2];
+  using Sums = float[kHeadSize / 2];
+
   __device__ __forceinline__ WarpgroupQueries(const FlashBlock& block, Shared& shared,
-                                              int warpgroup)
+                                              int warpgroup, Scores& scores, Sums& sums)
       : block_(block),
         shared_(shared),
         warpgroup_(warpgroup),
-        scale_(block.launch.params.scale * kLog2E) {}
+        scale_(block.launch.params.scale * kLog2E),
+        scores_(scores),
+        sums_(sums) {}
 
   // One pass's softmax runs while the pass before adds its values. The two warpgroups also take
   // turns to start their products, so that each one's softmax runs during the other's.
@@ -32,7 +51,7 @@ class WarpgroupQueries {
     unmasked_ = {max(first.first, second.first), min(first.last, second.last) - (kKeys - 1)};
     if (warpgroup_ == 1) PassThrough(kTurn, kConsumerThreads);
 
-    WaitForKeys(0);
+    shared_.key_ring.WaitUntilFilled(0);
     StartScores(0);
     AwaitProducts<0>();
     Release(shared_.key_ring, 0);
@@ -41,9 +60,10 @@ class WarpgroupQueries {
     PackWeights();
 #pragma unroll 1
     for (int pass = 1; pass < passes.count; ++pass) {
-      WaitForKeys(pass);
+      shared_.key_ring.WaitUntilFilled(pass);
       MeetAt(kTurn + warpgroup_, kConsumerThreads);
       StartScores(pass);
+      ShrinkSums();
       StartValues(pass - 1);
       PassThrough(kTurn + 1 - warpgroup_, kConsumerThreads);
       AwaitProducts<1>();
@@ -55,10 +75,8 @@ class WarpgroupQueries {
       Pin(sums_);
       Release(shared_.value_ring, pass - 1);
       PackWeights();
-#pragma unroll
-      for (int i = 0; i < kHeadSize / 2; ++i) sums_[i] *= shrinks_[i / 2 % 2];
     }
-    PublishToAsyncUnits();
+    ShrinkSums();
     if (warpgroup_ == 0) MeetAt(kTurn, kConsumerThreads);
     StartValues(passes.count - 1);
     AwaitProducts<0>();
@@ -109,11 +127,6 @@ class WarpgroupQueries {
     }
   }
 
- private:
-  static constexpr int kKeys = Shared::kKeys;
-  static constexpr int kTurn = 3;  // The first of two barriers.
-  static constexpr float kLog2E = 1.4426950409F;
-
   __device__ static float Exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
@@ -123,10 +136,6 @@ class WarpgroupQueries {
     return static_cast<int>(threadIdx.x) / kGroupLanes * 16 + lane_ / 4 + 8 * r;
   }
 
-  __device__ void WaitForKeys(int pass) const {
-    shared_.key_ring.WaitUntilFilled(pass);
-    PublishToAsyncUnits();
-  }
   __device__ void Release(Ring<Shared::kStages>& ring, int pass) const {
     if (lane_ == 0) ring.Emptied(pass).Arrive();
   }
@@ -191,6 +200,13 @@ class WarpgroupQueries {
     Pin(scores_);
   }
 
+  // To the latest peaks.
+  __device__ __forceinline__ void ShrinkSums() {
+#pragma unroll
+    for (int i = 0; i < kHeadSize / 2; ++i) sums_[i] *= shrinks_[i / 2 % 2];
+    Pin(sums_);
+  }
+
   __device__ __forceinline__ void PackWeights() {
 #pragma unroll
     for (int i = 0; i < kKeys / 4; ++i) {
@@ -217,9 +233,9 @@ class WarpgroupQueries {
   const int lane_ = static_cast<int>(threadIdx.x) % kGroupLanes;
   const float scale_;       // To powers of two, which the peaks are in too.
   KeyRange unmasked_ = {};  // Where a pass can start and be seen whole.
-  float scores_[kKeys / 2] = {};
+  Scores& scores_;
   Fragments weights_[kKeys / 16];
-  float sums_[kHeadSize / 2] = {};
+  Sums& sums_;
   float peaks_[2] = {-FLT_MAX, -FLT_MAX};
   float totals_[2] = {};
   float shrinks_[2] = {};

@@ -5,8 +5,7 @@
 #include <climits>
 #include <cstdint>
 
-#include "cuda/kernels/hopper/barriers.h"
-#include "cuda/kernels/hopper/warpgroup.h"
+#include "cuda/kernels/hopper/tensor_map.h"
 #include "gpu/kernels/epilogue.h"
 #include "reprise/backend/attention_math.h"
 
@@ -35,6 +34,9 @@ struct FlashLaunch {
   backend::AttentionParams paged;        // Otherwise empty, but for its head_size.
   int splits;                            // Blocks that share out a tile's keys.
   float* partials;
+  // A matrix for each page, or else for each KV head.
+  CUtensorMap keys, values;
+  int keys_per_copy;  // A power of two.
 };
 
 // Positions in pages, or else rows of the keys. Both ends are included.
@@ -61,6 +63,7 @@ struct FlashShared {
   Pass keys[kStages];
   Pass values[kStages];
   Ring<kStages> key_ring, value_ring;
+  PhaseBarrier unchecked;  // For values that the producers look at first.
   FlashQuery about[kFlashQueries];
   // For each 32 queries, the keys that any sees, and those that all see.
   KeyRange any[4], all[4];
@@ -102,22 +105,23 @@ struct FlashBlock {
 struct FlashPasses {
   template <class Shared>
   __device__ __forceinline__ FlashPasses(const FlashBlock& block, const Shared& shared) {
-    int first = INT_MAX;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      first = min(first, shared.any[i].first);
-      last_key = max(last_key, shared.any[i].last);
+      seen = {min(seen.first, shared.any[i].first), max(seen.last, shared.any[i].last)};
       seen_by_all = {max(seen_by_all.first, shared.all[i].first),
                      min(seen_by_all.last, shared.all[i].last)};
     }
-    if (last_key < 0) return;
-    const int passes = (last_key - first) / Shared::kKeys + 1;
+    if (seen.last < 0) return;
+    const int first =
+        block.launch.is_paged() ? seen.first & -block.launch.keys_per_copy : seen.first;
+    const int passes = (seen.last - first) / Shared::kKeys + 1;
     const int before = passes * block.split / block.launch.splits;
     first_key = first + before * Shared::kKeys;
     count = passes * (block.split + 1) / block.launch.splits - before;
   }
 
-  int first_key = 0, last_key = -1, count = 0;
+  int first_key = 0, count = 0;
+  KeyRange seen = {INT_MAX, -1};
   KeyRange seen_by_all = {0, INT_MAX};
 };
 

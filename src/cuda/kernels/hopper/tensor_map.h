@@ -45,7 +45,17 @@ inline backend::Result MapMatrix(const void* data, int64_t rows, int64_t columns
                       {kPanelColumns, tile_rows}, map);
 }
 
-// The same for contiguous rows, where a copy alternates between eight rows and the eight that lie
+// The same for a stack of matrices.
+inline backend::Result MapMatrices(const void* data, int64_t matrices, int64_t rows,
+                                   int64_t columns, int64_t matrix_stride, int64_t row_stride,
+                                   int tile_rows, CUtensorMap* map) {
+  return MapTensor<3>(
+      data, {columns, rows, matrices},
+      {2 * (rows > 1 ? row_stride : columns), 2 * (matrices > 1 ? matrix_stride : columns)},
+      {kPanelColumns, tile_rows, 1}, map);
+}
+
+// For contiguous rows, where a copy alternates between eight rows and the eight that lie
 // `distance` further on.
 inline backend::Result MapInterleaved(const void* data, int64_t rows, int64_t columns,
                                       int64_t distance, int tile_rows, CUtensorMap* map) {
@@ -74,6 +84,16 @@ __device__ __forceinline__ void StartTileCopy(void* shared, const CUtensorMap& m
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3}], [%4];" ::"r"(SharedAddress(shared)),
       "l"(&map), "r"(column), "r"(row), "r"(landed.address())
+      : "memory");
+}
+
+// From one matrix of a stack.
+__device__ __forceinline__ void StartTileCopy(void* shared, const CUtensorMap& map, int matrix,
+                                              int row, int column, PhaseBarrier& landed) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(SharedAddress(shared)),
+      "l"(&map), "r"(column), "r"(row), "r"(matrix), "r"(landed.address())
       : "memory");
 }
 
