@@ -36,7 +36,7 @@ REPRISE_BENCHMARKS(Matmul) {
   add(Kind::kDecode, 1, 1, 4096, 4096, "nn", 0, DType::kBf16);
   add(Kind::kDecode, 32, 1, 1024, 128, "nt", 0, DType::kBf16);
   add(Kind::kLarge, 1, 4096, 4096, 4096, "nn", 0, DType::kBf16);
-  add(Kind::kLarge, 1, 4096, 4096, 4096, "tn", 0.5F, DType::kF16);
+  add(Kind::kLarge, 1, 4096, 4096, 4096, "tn", 1, DType::kF16);
   add(Kind::kLarge, 1, 2048, 2048, 2048, "nt", 0, DType::kF32);
   add(Kind::kLarge, 64, 1024, 1024, 128, "nt", 0, DType::kBf16);
   add(Kind::kOdd, 1, 777, 1031, 513, "nn", 0, DType::kF16);

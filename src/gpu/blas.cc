@@ -1,4 +1,6 @@
 // Matrix products: the vendor's BLAS where it takes them, and otherwise the portable kernel.
+#include <cfloat>
+
 #include "gpu/portable_kernels.h"
 #include "gpu/tiled_matmul.h"
 
@@ -45,8 +47,13 @@ size_t GemmScratch(const backend::GemmParams& p, const DeviceProperties& device)
 }
 
 backend::Result LaunchBlas(const backend::GemmParams& p, const backend::KernelContext& context) {
-  if (!SumsInScratch(p)) return MultiplyWithBlas(p, context);
   backend::GemmParams wide = p;
+  if (!SumsInScratch(p)) {
+    // With a beta of exactly 1, cuBLAS may round the product to 16 bits and then add it to c. The
+    // next f32 keeps that sum in f32, and is off by no more than its rounding.
+    if (p.beta == 1 && p.c_dtype != DType::kF32) wide.beta += FLT_EPSILON;
+    return MultiplyWithBlas(wide, context);
+  }
   wide.c_dtype = DType::kF32;
   wide.c = {static_cast<char*>(context.scratch) + kBlasWorkspaceBytes, p.n, 1, p.m * p.n};
   wide.alpha = 1;
