@@ -54,6 +54,7 @@ REPRISE_BENCHMARKS(TopK) {
   add(Kind::kOdd, 3, 50257, 5001, DType::kF16);
   add(Kind::kOdd, 4099, 61, 5, DType::kF32);
   add(Kind::kOdd, 777, 1031, 1, DType::kF32);
+  add(Kind::kOdd, 777, 1031, 3, DType::kF32);
 }
 
 REPRISE_BENCHMARKS(Argsort) {

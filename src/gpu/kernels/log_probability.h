@@ -16,13 +16,13 @@ struct LogProbabilityLaunch {
 template <class Schedule>
 __global__ __launch_bounds__(kChunkThreads) void TotalChunks(const LogProbabilityLaunch launch) {
   Schedule::ReleaseNext();
-  const ChunkShare share(launch.params.logits);
+  const ChunkPlace<kGroupLanes> place(launch.params.logits);
+  ChunkPart<kGroupLanes> part(place.chunk);
   Schedule::WaitForPrevious();
-  ThreadLogits logits;
-  LoadLogits(launch.params.logits, share.row, share, logits);
-  const float peak = GroupPeak(logits);
-  const float total = GroupTotal(logits, peak, 1);
-  if (share.writes()) launch.summaries[share.index()] = {peak, total};
+  part.Load(launch.params.logits, place.row);
+  const float peak = part.ChunkPeak();
+  const float total = LaneReduce(part.OwnTotal(peak, 1));
+  if (place.writes()) launch.summaries[place.index()] = {peak, total};
 }
 
 template <class Schedule>
@@ -53,7 +53,7 @@ __global__ __launch_bounds__(kMaxBlockThreads) void FinishLogProbabilities(
 template <class Schedule>
 backend::Result LaunchLogProbability(const backend::LogProbabilityParams& params,
                                      const backend::KernelContext& context) {
-  return LaunchOverChunks<Schedule>(
+  return LaunchOverChunks<Schedule, kGroupLanes>(
       &TotalChunks<Schedule>, &FinishLogProbabilities<Schedule>,
       RowThreads(ChunksPerRow(params.logits)),
       LogProbabilityLaunch{params, static_cast<PeakAndTotal*>(context.scratch)}, context.stream);

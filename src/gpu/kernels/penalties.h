@@ -55,13 +55,20 @@ __global__ __launch_bounds__(kPenaltyThreads) void Penalise(const backend::Penal
       const int token = first + i * kPenaltyThreads;
       seen[i] = token >= logits.vocabulary ? 0 : counts == nullptr ? 1 : counts[token];
     }
+    const int64_t start = row * logits.stride + first;
+    // All the loads come first, as each would otherwise wait for the store before it.
+    float values[kCountsPerThread];
+#pragma unroll
+    for (int i = 0; i < kCountsPerThread; ++i) {
+      values[i] = seen[i] == 0 || counts == nullptr
+                      ? NotANumber()
+                      : LoadAs(logits.dtype, logits.data, start + int64_t{i} * kPenaltyThreads);
+    }
 #pragma unroll
     for (int i = 0; i < kCountsPerThread; ++i) {
       if (seen[i] == 0) continue;
-      const int64_t index = row * logits.stride + (first + i * kPenaltyThreads);
-      const float logit =
-          counts == nullptr ? NotANumber() : LoadAs(logits.dtype, logits.data, index);
-      StoreAs(logits.dtype, logits.data, index, penalties.Apply(logit, seen[i]));
+      StoreAs(logits.dtype, logits.data, start + int64_t{i} * kPenaltyThreads,
+              penalties.Apply(values[i], seen[i]));
     }
   }
 }

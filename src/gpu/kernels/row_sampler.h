@@ -24,6 +24,18 @@ struct BetterDraw {
   }
 };
 
+// Two totals and a draw, from logits that share their peaks.
+struct Tally {
+  float plain, tempered;
+  Draw draw;
+};
+
+struct AddTallies {
+  __device__ Tally operator()(const Tally& a, const Tally& b) const {
+    return {a.plain + b.plain, a.tempered + b.tempered, BetterDraw{}(a.draw, b.draw)};
+  }
+};
+
 struct alignas(16) ChunkSummary {
   PeakAndTotal plain;     // Of the logits as they came.
   PeakAndTotal tempered;  // After the penalties, and at the row's temperature.
@@ -34,11 +46,12 @@ struct alignas(16) ChunkSummary {
 inline constexpr int kMostListedTokens = kMaxBlockThreads / 2;
 
 struct RowSampler {
-  __device__ RowSampler(const backend::SampleParams& all, int64_t own_row)
+  __device__ RowSampler(const backend::SampleParams& all, int64_t own_row,
+                        const ops::SamplingSettings& own_settings, int own_position)
       : params(all),
         row(own_row),
-        position(all.positions[row]),
-        settings(all.settings[row]),
+        position(own_position),
+        settings(own_settings),
         penalties(settings),
         counts(backend::CountsOfRow(all.counts, row)),
         random(settings.temperature > 0),
@@ -47,16 +60,13 @@ struct RowSampler {
         chunks_draw(random && !(has_top_k && settings.top_k <= kMostListedTokens)),
         scale(random ? fminf(fmaxf(1 / settings.temperature, FLT_MIN), FLT_MAX) : 1) {}
 
-  template <class TokenOf>
-  __device__ __forceinline__ void Penalise(const TokenOf& token_of, ThreadLogits& logits) const {
-    int32_t seen[kLogitsPerThread];
+  template <class Part>
+  __device__ __forceinline__ void Penalise(Part& part) const {
+    int32_t seen[Part::kCount];
+    part.Gather(counts, counts == nullptr ? 0 : params.logits.vocabulary, 0, seen);
 #pragma unroll
-    for (int i = 0; i < kLogitsPerThread; ++i) {
-      const bool counted = counts != nullptr && token_of(i) < params.logits.vocabulary;
-      seen[i] = counted ? counts[token_of(i)] : 0;
-    }
-#pragma unroll
-    for (int i = 0; i < kLogitsPerThread; ++i) logits[i] = penalties.Apply(logits[i], seen[i]);
+    for (int i = 0; i < Part::kCount; ++i)
+      part.logits[i] = penalties.Apply(part.logits[i], seen[i]);
   }
 
   __device__ Draw DrawOf(float logit, int token, float peak) const {

@@ -16,71 +16,93 @@ struct SampleLaunch {
   ChunkSummary* summaries;  // [rows, chunks]
 };
 
-template <class Schedule>
-__global__ __launch_bounds__(kChunkThreads) void SummariseChunks(const SampleLaunch launch) {
-  Schedule::ReleaseNext();
-  const ChunkShare share(launch.params.logits);
-  Schedule::WaitForPrevious();
-  ThreadLogits logits;
-  LoadLogits(launch.params.logits, share.row, share, logits);
-  const RowSampler sampler(launch.params, share.row);
-
-  float peak = GroupPeak(logits);
-  ChunkSummary summary = {{peak, GroupTotal(logits, peak, 1)}, {}, NoDraw()};
-  summary.tempered = summary.plain;
-  if (sampler.penalties.any()) {
-    sampler.Penalise(share, logits);
-    peak = GroupPeak(logits);
-  }
-  if (sampler.penalties.any() || sampler.scale != 1) {
-    summary.tempered = {peak, GroupTotal(logits, peak, sampler.scale)};
-  }
-
-  if (sampler.chunks_draw) {
+template <class Part>
+__device__ __forceinline__ ChunkSummary SummariseGreedily(const Part& part, float peak) {
+  struct Found {
+    float total;
+    int token;
+  };
+  Found found = {part.OwnTotal(peak, 1), INT_MAX};
 #pragma unroll
-    for (int i = 0; i < kLogitsPerThread; ++i) {
-      summary.draw = BetterDraw{}(summary.draw, sampler.DrawOf(logits[i], share(i), BaseOf(peak)));
-    }
-    summary.draw = LaneReduce(summary.draw, BetterDraw{});
-  } else {
-    int token = INT_MAX;
-#pragma unroll
-    for (int i = kLogitsPerThread - 1; i >= 0; --i) token = logits[i] == peak ? share(i) : token;
-    summary.draw = {0, LaneReduce(token, [](int a, int b) { return min(a, b); }), peak};
+  for (int i = Part::kCount - 1; i >= 0; --i) {
+    found.token = part.logits[i] == peak ? part.token(i) : found.token;
   }
-  if (share.writes()) launch.summaries[share.index()] = summary;
+  found = Part::Reduce(found, [](const Found& a, const Found& b) {
+    return Found{a.total + b.total, min(a.token, b.token)};
+  });
+  return {{peak, found.total}, {peak, found.total}, {0, found.token, peak}};
 }
 
-// All of a row's chunks as one.
+template <class Part>
+__device__ __forceinline__ ChunkSummary Summarise(const RowSampler& sampler, Part& part,
+                                                  float plain_peak) {
+  Tally tally = {part.OwnTotal(plain_peak, 1), 0, NoDraw()};
+  float peak = plain_peak;
+  if (sampler.penalties.any()) {
+    sampler.Penalise(part);
+    peak = part.ChunkPeak();
+  }
+  tally.tempered = part.OwnTotal(peak, sampler.scale);
+  if (sampler.chunks_draw) {
+#pragma unroll
+    for (int i = 0; i < Part::kCount; ++i) {
+      const Draw draw = sampler.DrawOf(part.logits[i], part.token(i), BaseOf(peak));
+      tally.draw = draw.score > tally.draw.score ? draw : tally.draw;
+    }
+  } else {
+#pragma unroll
+    for (int i = Part::kCount - 1; i >= 0; --i) {
+      if (part.logits[i] == peak) tally.draw = {0, part.token(i), peak};
+    }
+  }
+  tally = Part::Reduce(tally, AddTallies{});
+  return {{plain_peak, tally.plain}, {peak, tally.tempered}, tally.draw};
+}
+
+template <class Schedule, int kLanes>
+__global__ __launch_bounds__(kChunkThreads) void SummariseChunks(const SampleLaunch launch) {
+  Schedule::ReleaseNext();
+  const ChunkPlace<kLanes> place(launch.params.logits);
+  ChunkPart<kLanes> part(place.chunk);
+  Schedule::WaitForPrevious();
+  part.Load(launch.params.logits, place.row);
+  const ops::SamplingSettings settings = launch.params.settings[place.row];
+  const int position = launch.params.positions[place.row];
+  const float peak = part.ChunkPeak();
+  const ChunkSummary summary =
+      settings.temperature > 0 || backend::Penalties(settings).any()
+          ? Summarise(RowSampler(launch.params, place.row, settings, position), part, peak)
+          : SummariseGreedily(part, peak);
+  if (place.writes()) launch.summaries[place.index()] = summary;
+}
+
+// All of a row's chunks as one. `own` is the thread's first, or any chunk if it has none.
 __device__ __forceinline__ ChunkSummary SummariseRow(const RowSampler& sampler,
-                                                     const ChunkSummary* summaries) {
+                                                     const ChunkSummary* summaries,
+                                                     const ChunkSummary& own) {
   struct Peaks {
     float plain, tempered;
-  };
-  struct Tally {
-    float plain, tempered;
-    Draw draw;
   };
   const auto higher = [](const Peaks& a, const Peaks& b) {
     return Peaks{fmaxf(a.plain, b.plain), fmaxf(a.tempered, b.tempered)};
   };
-  const auto add = [](const Tally& a, const Tally& b) {
-    return Tally{a.plain + b.plain, a.tempered + b.tempered, BetterDraw{}(a.draw, b.draw)};
-  };
   const int chunks = ChunksPerRow(sampler.params.logits);
-  Peaks peaks = {MinusInfinity(), MinusInfinity()};
-  for (int i = static_cast<int>(threadIdx.x); i < chunks; i += kMaxBlockThreads) {
+  const int thread = static_cast<int>(threadIdx.x);
+  Peaks peaks = {own.plain.peak, own.tempered.peak};
+  for (int i = thread + kMaxBlockThreads; i < chunks; i += kMaxBlockThreads) {
     peaks = higher(peaks, {summaries[i].plain.peak, summaries[i].tempered.peak});
   }
   peaks = BlockReduce(peaks, higher);
-  Tally tally = {0, 0, NoDraw()};
-  for (int i = static_cast<int>(threadIdx.x); i < chunks; i += kMaxBlockThreads) {
-    const ChunkSummary chunk = summaries[i];
+  const auto tally_of = [&](const ChunkSummary& chunk) {
     const float gap = (chunk.tempered.peak - peaks.tempered) * sampler.scale;
-    tally = add(tally, {chunk.plain.total * __expf(chunk.plain.peak - peaks.plain),
-                        chunk.tempered.total * __expf(gap), sampler.DrawOf(chunk, peaks.tempered)});
+    return Tally{chunk.plain.total * __expf(chunk.plain.peak - peaks.plain),
+                 chunk.tempered.total * __expf(gap), sampler.DrawOf(chunk, peaks.tempered)};
+  };
+  Tally tally = thread < chunks ? tally_of(own) : Tally{0, 0, NoDraw()};
+  for (int i = thread + kMaxBlockThreads; i < chunks; i += kMaxBlockThreads) {
+    tally = AddTallies{}(tally, tally_of(summaries[i]));
   }
-  tally = BlockReduce(tally, add);
+  tally = BlockReduce(tally, AddTallies{});
   return {{peaks.plain, tally.plain}, {peaks.tempered, tally.tempered}, tally.draw};
 }
 
@@ -90,10 +112,12 @@ __global__ __launch_bounds__(kMaxBlockThreads) void DrawTokens(const SampleLaunc
   Schedule::ReleaseNext();
   const backend::SampleParams& params = launch.params;
   const int64_t row = blockIdx.x;
-  const ChunkSummary* const summaries = launch.summaries + row * ChunksPerRow(params.logits);
+  const int chunks = ChunksPerRow(params.logits);
+  const ChunkSummary* const summaries = launch.summaries + row * chunks;
   Schedule::WaitForPrevious();
-  const RowSampler sampler(params, row);
-  const ChunkSummary whole = SummariseRow(sampler, summaries);
+  const ChunkSummary own = summaries[min(static_cast<int>(threadIdx.x), chunks - 1)];
+  const RowSampler sampler(params, row, params.settings[row], params.positions[row]);
+  const ChunkSummary whole = SummariseRow(sampler, summaries, own);
   if (sampler.position < 0) return;
 
   const bool penalised = sampler.penalties.any();
@@ -123,9 +147,16 @@ __global__ __launch_bounds__(kMaxBlockThreads) void DrawTokens(const SampleLaunc
 template <class Schedule>
 backend::Result LaunchSample(const backend::SampleParams& params,
                              const backend::KernelContext& context) {
-  return LaunchOverChunks<Schedule>(
-      &SummariseChunks<Schedule>, &DrawTokens<Schedule>, kMaxBlockThreads,
-      SampleLaunch{params, static_cast<ChunkSummary*>(context.scratch)}, context.stream);
+  const SampleLaunch launch = {params, static_cast<ChunkSummary*>(context.scratch)};
+  const int64_t chunks = params.logits.rows * ChunksPerRow(params.logits);
+  if (chunks <= int64_t{6} * context.properties->multiprocessors) {
+    return LaunchOverChunks<Schedule, kChunkThreads>(&SummariseChunks<Schedule, kChunkThreads>,
+                                                     &DrawTokens<Schedule>, kMaxBlockThreads,
+                                                     launch, context.stream);
+  }
+  return LaunchOverChunks<Schedule, kGroupLanes>(&SummariseChunks<Schedule, kGroupLanes>,
+                                                 &DrawTokens<Schedule>, kMaxBlockThreads, launch,
+                                                 context.stream);
 }
 
 template <class Schedule>

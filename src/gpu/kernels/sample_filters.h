@@ -53,19 +53,17 @@ class FilteredDraw {
     while (true) {
       if (!floor.Admits(best.logit)) best = BestFrom(floor);
       if (!sampler_.has_top_p || !(best.logit < peak_)) return best;
-      floor = {best.logit, /*strict=*/true};
+      floor = {best.logit, NotANumber()};
       if (WeightFrom(floor) < sampler_.settings.top_p * total) return best;
     }
   }
 
  private:
-  static_assert(kChunkSize == kMaxBlockThreads, "A thread reads one logit of each chunk.");
-
   struct Floor {
-    __device__ bool Admits(float logit) const { return strict ? logit > value : logit >= value; }
+    __device__ bool Admits(float logit) const { return logit > value || logit == admitted; }
 
     float value;
-    bool strict = false;
+    float admitted = value;  // NaN, for a floor that admits only what is above it.
   };
 
   __device__ float WeightOf(float logit) const { return __expf((logit - peak_) * sampler_.scale); }
@@ -85,19 +83,13 @@ class FilteredDraw {
       if (thread == kMaxBlockThreads - 1) shared_.chunk_count = static_cast<int>(through);
       __syncthreads();
       const int count = shared_.chunk_count;
-      for (int done = 0; done < count; done += kLogitsPerThread) {
-        int tokens[kLogitsPerThread];
+      for (int next = thread / kGroupLanes; next < count; next += kMaxBlockGroups) {
+        ChunkPart<kGroupLanes> part(shared_.chunks[next]);
+        part.Load(sampler_.params.logits, sampler_.row);
+        if (sampler_.penalties.any()) sampler_.Penalise(part);
 #pragma unroll
-        for (int i = 0; i < kLogitsPerThread; ++i) {
-          tokens[i] = (done + i < count ? shared_.chunks[done + i] : chunks_) * kChunkSize + thread;
-        }
-        const auto token_of = [&](int i) { return tokens[i]; };
-        ThreadLogits logits;
-        LoadLogits(sampler_.params.logits, sampler_.row, token_of, logits);
-        if (sampler_.penalties.any()) sampler_.Penalise(token_of, logits);
-#pragma unroll
-        for (int i = 0; i < kLogitsPerThread; ++i) {
-          if (floor.Admits(logits[i])) visit(logits[i], tokens[i]);
+        for (int i = 0; i < kChunkSize / kGroupLanes; ++i) {
+          if (floor.Admits(part.logits[i])) visit(part.logits[i], part.token(i));
         }
       }
     }

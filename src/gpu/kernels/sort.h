@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <climits>
 #include <cstdint>
+#include <utility>
 
 #include "gpu/kernels/schedule.h"
 #include "gpu/kernels/sort_passes.h"
@@ -15,32 +16,35 @@ namespace reprise::gpu {
 // The passes of one call, one after another.
 class SortPlan {
  public:
-  enum class Kind { kSift, kSort, kMerge };
+  enum class Kind { kPick, kSift, kSort, kMerge };
 
   SortPlan(const backend::TopKParams& params, const DeviceProperties& device)
-      : many_rows_(params.rows >= 2 * int64_t{device.multiprocessors}) {
+      : multiprocessors_(device.multiprocessors),
+        key_bits_(8 * static_cast<int>(SizeOf(params.dtype))),
+        index_bits_(BitsFor(params.width)) {
     pass_.params = params;
-    pass_.index_bits = BitsFor(params.width);
-    pass_.entry_bits = pass_.index_bits + 8 * static_cast<int>(SizeOf(params.dtype));
     Plan(params.width);
   }
 
   const SortPass& pass() const { return pass_; }
   Kind kind() const { return kind_; }
-  int threads() const { return threads_; }
   int64_t blocks() const { return blocks_; }
-  bool narrow() const { return pass_.entry_bits <= 32; }
   bool last() const { return kind_ != Kind::kSift && pass_.pieces == 1; }
   size_t target_bytes() const {
-    return last()
-               ? 0
-               : static_cast<size_t>(pass_.params.rows * pass_.target_count) * (narrow() ? 4 : 8);
+    const size_t entry_bytes = key_bits_ + index_bits_ <= 32 ? 4 : 8;
+    return last() ? 0 : static_cast<size_t>(pass_.params.rows * pass_.target_count) * entry_bytes;
+  }
+  LaunchShape shape() const {
+    LaunchShape shape = {static_cast<unsigned>(blocks_), threads_};
+    shape.among_large_blocks = kind_ >= Kind::kSort && blocks_ > 3 * multiprocessors_;
+    return shape;
   }
 
   void Next() { Plan(pass_.target_count); }
 
  private:
   static constexpr int kLeastThreads = 128;
+  static constexpr int kSiftTile = kMaxBlockThreads * kSiftedPerThread;
 
   static int BitsFor(int count) {
     int bits = 0;
@@ -48,37 +52,60 @@ class SortPlan {
     return bits;
   }
 
-  void Plan(int count) {
+  Kind KindFor(int count) const {
     const int k = pass_.params.k;
-    const int whole = 1 << BitsFor(count);
-    const int sort_tile = narrow() ? kSortTile<uint32_t> : kSortTile<uint64_t>;
-    const int sift_tile = kMaxBlockThreads * kSiftedPerThread;
+    if (kind_ >= Kind::kSort) return Kind::kMerge;
+    if (k == 1 && count > kGroupLanes) return Kind::kPick;
     // A short row costs more to sort than to sift, but takes a launch less.
-    const int longest_unsifted = many_rows_ ? 512 : 2048;
-    int64_t rows_per_block = 1;
-    if (kind_ != Kind::kSift) {
-      kind_ = Kind::kMerge;
+    const int longest_unsifted = pass_.params.rows >= 2 * multiprocessors_ ? 512 : 1024;
+    return count > longest_unsifted && k <= std::min(count, kSiftTile) / 4 ? Kind::kSift
+                                                                           : Kind::kSort;
+  }
+
+  void Plan(int count) {
+    const int64_t rows = pass_.params.rows;
+    const int whole = 1 << BitsFor(count);
+    kind_ = KindFor(count);
+    pass_.index_bits = index_bits_;
+    pass_.widened_index_bits = 0;
+    int pieces_per_block = 1;
+    if (kind_ == Kind::kPick) {
+      const bool short_or_many = count <= 4 * kPickRun || rows * count > multiprocessors_ << 15;
+      pass_.span = (short_or_many ? 8 : 1) * kPickRun;
+      threads_ = kPickThreads;
+      pieces_per_block = kPickThreads / kGroupLanes;
+    } else if (kind_ == Kind::kSift) {
+      // Smaller pieces spread a few rows over the device, if they still shorten the rows well.
+      const bool spread = count > kSiftTile && pass_.params.k <= 64 &&
+                          rows * count <= multiprocessors_ * kSiftTile / 2;
+      pass_.span = std::clamp(spread ? 0 : whole, kLeastThreads * kSiftedPerThread, kSiftTile);
+      threads_ = pass_.span / kSiftedPerThread;
+    } else if (kind_ == Kind::kSort) {
+      // 32-bit entries sort twice as fast, and those of a 16-bit x fit within a piece.
+      if (key_bits_ == 16 && index_bits_ > 16 && count == pass_.params.width) {
+        pass_.widened_index_bits = std::exchange(pass_.index_bits, BitsFor(kSortTile<uint32_t>));
+      }
+      const int tile =
+          key_bits_ + pass_.index_bits <= 32 ? kSortTile<uint32_t> : kSortTile<uint64_t>;
+      pass_.span = std::clamp(whole, int{kSortedPerThread}, tile);
+      threads_ = std::max(pass_.span / kSortedPerThread, kLeastThreads);
+      pieces_per_block = threads_ * kSortedPerThread / pass_.span;
+    } else {
       pass_.span = 2 * pass_.kept;
       threads_ = kMergeThreads;
-    } else if (count > longest_unsifted && k <= std::min(count, sift_tile) / 4) {
-      pass_.span = std::clamp(whole, kLeastThreads * kSiftedPerThread, sift_tile);
-      threads_ = pass_.span / kSiftedPerThread;
-    } else {
-      kind_ = Kind::kSort;
-      pass_.span = std::clamp(whole, int{kSortedPerThread}, sort_tile);
-      threads_ = std::max(pass_.span / kSortedPerThread, kLeastThreads);
-      rows_per_block = threads_ * kSortedPerThread / pass_.span;
     }
+    pass_.entry_bits = key_bits_ + pass_.index_bits;
     pass_.count = count;
-    pass_.kept = std::min(pass_.span, k);
+    pass_.kept = std::min(pass_.span, pass_.params.k);
     pass_.pieces = (count - 1) / pass_.span + 1;
     const int full = pass_.pieces - 1;
     pass_.target_count = full * pass_.kept + std::min(pass_.kept, count - full * pass_.span);
-    blocks_ = DivideUp(pass_.params.rows, rows_per_block) * pass_.pieces *
+    blocks_ = DivideUp<int64_t>(rows * pass_.pieces, pieces_per_block) *
               (kind_ == Kind::kMerge ? DivideUp(pass_.kept, kMergeTile) : 1);
   }
 
-  const bool many_rows_;
+  const int64_t multiprocessors_;
+  const int key_bits_, index_bits_;
   SortPass pass_ = {};
   Kind kind_ = Kind::kSift;
   int threads_ = 0;
@@ -96,6 +123,7 @@ inline size_t TopKScratch(const backend::TopKParams& params, const DevicePropert
 
 template <class Schedule, class Entry>
 auto SortKernel(SortPlan::Kind kind) {
+  if (kind == SortPlan::Kind::kPick) return &PickFromPieces<Schedule, Entry>;
   if (kind == SortPlan::Kind::kSift) return &SiftPieces<Schedule, Entry>;
   return kind == SortPlan::Kind::kSort ? &SortPieces<Schedule, Entry>
                                        : &MergePieces<Schedule, Entry>;
@@ -110,10 +138,9 @@ backend::Result LaunchTopK(const backend::TopKParams& params,
     SortPass pass = plan.pass();
     pass.source = source;
     if (!plan.last()) pass.target = source == context.scratch ? second_part : context.scratch;
-    const auto kernel = plan.narrow() ? SortKernel<Schedule, uint32_t>(plan.kind())
-                                      : SortKernel<Schedule, uint64_t>(plan.kind());
-    const backend::Result result = Schedule::Launch(
-        kernel, {static_cast<unsigned>(plan.blocks()), plan.threads()}, context.stream, pass);
+    const auto kernel = pass.entry_bits <= 32 ? SortKernel<Schedule, uint32_t>(plan.kind())
+                                              : SortKernel<Schedule, uint64_t>(plan.kind());
+    const backend::Result result = Schedule::Launch(kernel, plan.shape(), context.stream, pass);
     if (!result.ok() || plan.last()) return result;
     source = pass.target;
   }

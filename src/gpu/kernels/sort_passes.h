@@ -1,4 +1,4 @@
-// The three kinds of pass from which TopK and Argsort are built. Each cuts a row of entries into
+// The kinds of pass from which TopK and Argsort are built. Each cuts a row of entries into
 // pieces, and hands on at most the first k of each. An element's entry is its key above its index,
 // so no two are equal and ties need no care.
 #ifndef REPRISE_GPU_KERNELS_SORT_PASSES_H_
@@ -13,6 +13,8 @@
 
 namespace reprise::gpu {
 
+inline constexpr int kPickThreads = 128;
+inline constexpr int kPickRun = 12 * kGroupLanes;
 inline constexpr int kSiftedPerThread = 16;
 inline constexpr int kSortedPerThread = 8;
 inline constexpr int kMergeThreads = 256;
@@ -27,11 +29,16 @@ inline constexpr Entry kNoEntry = ~Entry{0};
 struct SortPass {
   backend::TopKParams params;
   int index_bits, entry_bits;
+  // If not 0, entries hold only their place in the piece, and are handed on in 64 bits with this
+  // many for the whole index.
+  int widened_index_bits;
   const void* source;  // [rows, count] entries, or null for x.
   void* target;        // [rows, target_count] entries, or null for the results.
   int count, target_count;
   int span, kept;  // A piece has `span` entries, or fewer if it is the last, and hands on `kept`.
   int pieces;      // In a row.
+
+  __device__ unsigned index_mask() const { return (1U << index_bits) - 1; }
 };
 
 struct EntryPlace {
@@ -63,7 +70,7 @@ __device__ __forceinline__ void LoadEntries(const SortPass& pass, const PlaceOf&
   for (int i = 0; i < kCount; ++i) {
     const EntryPlace at = place_of(i);
     const Entry key = keys.KeyOf(static_cast<uint32_t>(entries[i]));
-    if (exists(at)) entries[i] = key << pass.index_bits | static_cast<unsigned>(at.position);
+    if (exists(at)) entries[i] = key << pass.index_bits | (at.position & pass.index_mask());
   }
 }
 
@@ -74,7 +81,7 @@ __device__ __forceinline__ void StoreEntry(const SortPass& pass, EntryPlace at, 
     static_cast<Entry*>(pass.target)[at.row * pass.target_count + at.position] = entry;
     return;
   }
-  const auto index = static_cast<int>(entry & ((1U << pass.index_bits) - 1));
+  const auto index = static_cast<int>(entry & pass.index_mask());
   static_cast<int32_t*>(p.indices.data)[at.row * p.indices.stride + at.position] = index;
   if (p.values.data == nullptr) return;
   const backend::SortKeys keys(p.dtype, p.order);
@@ -90,6 +97,32 @@ __device__ __forceinline__ void StoreEntry(const SortPass& pass, EntryPlace at, 
   } else {
     store(uint16_t{});
   }
+}
+
+// For a k of 1. A group has one piece.
+template <class Schedule, class Entry>
+__global__ __launch_bounds__(kPickThreads) void PickFromPieces(const SortPass pass) {
+  Schedule::ReleaseNext();
+  const int lane = static_cast<int>(threadIdx.x) % kGroupLanes;
+  const int64_t task = (int64_t{blockIdx.x} * kPickThreads + threadIdx.x) / kGroupLanes;
+  const EntryPlace to = {task / pass.pieces, static_cast<int>(task % pass.pieces)};
+  const int end = min(pass.count, (to.position + 1) * pass.span);
+  Schedule::WaitForPrevious();
+  Entry least = kNoEntry<Entry>;
+  const auto lesser = [](Entry a, Entry b) { return a < b ? a : b; };
+  for (int first = to.position * pass.span + lane; first < end; first += kPickRun) {
+    Entry entries[kPickRun / kGroupLanes];
+    LoadEntries(
+        pass,
+        [&](int i) {
+          return EntryPlace{to.row, first + i * kGroupLanes};
+        },
+        entries);
+#pragma unroll
+    for (const Entry entry : entries) least = lesser(least, entry);
+  }
+  least = LaneReduce(least, lesser);
+  if (lane == 0 && to.row < pass.params.rows) StoreEntry(pass, to, least);
 }
 
 // Keeps the first k of a piece, in any order. A block has one piece, in its registers.
@@ -238,8 +271,15 @@ __global__ __launch_bounds__(kSortTile<Entry> /
   for (int i = 0; i < kSortedPerThread; ++i) {
     const EntryPlace from = place_of(i);
     const int rank = slot_of(i) & (pass.span - 1);
-    if (from.row < pass.params.rows && from.position < pass.count && rank < pass.kept) {
-      StoreEntry(pass, {from.row, piece * pass.kept + rank}, tile[slot_of(i)]);
+    if (from.row >= pass.params.rows || from.position >= pass.count || rank >= pass.kept) continue;
+    const EntryPlace to = {from.row, piece * pass.kept + rank};
+    const Entry entry = tile[slot_of(i)];
+    if (sizeof(Entry) == sizeof(uint64_t) || pass.widened_index_bits == 0) {
+      StoreEntry(pass, to, entry);
+    } else {
+      static_cast<uint64_t*>(pass.target)[to.row * pass.target_count + to.position] =
+          uint64_t{entry >> pass.index_bits} << pass.widened_index_bits |
+          (piece * pass.span + (entry & pass.index_mask()));
     }
   }
 }

@@ -58,7 +58,7 @@ void CheckRanking(Case& c, const Operand& x, SortOrder order, const Operand& ind
 }
 
 void CheckTopK(Case& c, int64_t rows, int64_t width) {
-  const int64_t most = c.OneOf<int64_t>("most", {8, 64, 2500, width});
+  const int64_t most = c.OneOf<int64_t>("most", {1, 8, 64, 2500, width});
   const int64_t k = c.Flag("k is 0", 0.02) ? 0 : c.Size("k", 1, std::min(most, width));
   const SortOrder order = c.OneOf("order", {SortOrder::kDescending, SortOrder::kAscending});
   const Operand& x = RowsToRank(c, rows, width);
@@ -87,7 +87,9 @@ REPRISE_CASES(TopK, 200) {
 
 REPRISE_CASES(TopK_Wide, 120) {
   const int64_t rows = c.Size("rows", 1, 2, 3);
-  CheckTopK(c, rows, c.Size("width", 2000, 20000, c.Flag("a vocabulary", 0.3) ? 152000 : 20000));
+  CheckTopK(c, rows,
+            c.Flag("a vocabulary", 0.3) ? c.Size("width", 60000, 70000, 152000)
+                                        : c.Size("width", 2000, 20000));
 }
 
 REPRISE_CASES(Argsort, 120) {
@@ -97,7 +99,9 @@ REPRISE_CASES(Argsort, 120) {
 
 REPRISE_CASES(Argsort_Wide, 60) {
   const int64_t rows = c.Size("rows", 1, 2, 3);
-  CheckArgsort(c, rows, c.Size("width", 1000, 13000, c.Flag("a vocabulary", 0.3) ? 152000 : 20000));
+  CheckArgsort(c, rows,
+               c.Flag("a vocabulary", 0.3) ? c.Size("width", 60000, 70000, 152000)
+                                           : c.Size("width", 1000, 20000));
 }
 
 // A table of counts with a few entries, and each row's slot in it. Some rows have none.
