@@ -40,6 +40,7 @@ REPRISE_BENCHMARKS(Matmul) {
   add(Kind::kLarge, 1, 2048, 2048, 2048, "nt", 0, DType::kF32);
   add(Kind::kLarge, 64, 1024, 1024, 128, "nt", 0, DType::kBf16);
   add(Kind::kOdd, 1, 777, 1031, 513, "nn", 0, DType::kF16);
+  add(Kind::kOdd, 1, 2047, 4099, 3001, "nt", 0, DType::kBf16);
   add(Kind::kOdd, 37, 61, 45, 131, "tt", 0.5F, DType::kF32);
   add(Kind::kOdd, 1, 48, 40, 30000, "nt", 0, DType::kBf16);
 }

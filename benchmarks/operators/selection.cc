@@ -74,6 +74,7 @@ REPRISE_BENCHMARKS(Argsort) {
   add(Kind::kLarge, 2048, 4096, DType::kF32);
   add(Kind::kLarge, 2048, 4096, DType::kBf16);
   add(Kind::kLarge, 65536, 128, DType::kF32);
+  add(Kind::kOdd, 3, 128257, DType::kF16);
   add(Kind::kOdd, 1, 1000003, DType::kF32);
   add(Kind::kOdd, 777, 1031, DType::kF16);
 }

@@ -52,9 +52,111 @@ absl::Status LaunchGemm(const Launcher& launcher, const backend::GemmParams& p) 
                                   : launcher.Launch(kernels->portable.matmul, linear.matmul);
 }
 
+// On 16-bit elements, BLAS is several times slower unless sizes and strides are multiples of this.
+constexpr int64_t kBlasMultiple = 8;
+
+int64_t PaddedForBlas(int64_t size) {
+  return (size + kBlasMultiple - 1) / kBlasMultiple * kBlasMultiple;
+}
+
+// Whether the product takes long enough to pay for copies of its matrices.
+bool IsWorthPadding(const Launcher& launcher, const backend::GemmParams& p) {
+  return std::min({p.m, p.n, p.k}) >= 256 &&
+         static_cast<double>(p.m * p.n) * static_cast<double>(p.k) >= 4e8 && p.batch == 1 &&
+         p.dtype != DType::kF32 && !launcher.properties().Supports(Feature::kHostAddressable);
+}
+
+// A matrix as it is if that suits BLAS, and otherwise a padded one in scratch.
+class PaddedMatrix {
+ public:
+  PaddedMatrix(const Launcher& launcher, const backend::MatrixBatch& matrix, DType dtype,
+               int64_t rows, int64_t columns)
+      : launcher_(launcher),
+        original_(matrix),
+        padded_(matrix),
+        dtype_(dtype),
+        rows_(rows),
+        columns_(columns) {}
+
+  const backend::MatrixBatch& matrix() const { return padded_; }
+
+  absl::Status Allocate() {
+    const int64_t rows = PaddedForBlas(rows_);
+    const int64_t columns = PaddedForBlas(columns_);
+    const auto [step, pitch] = std::minmax(original_.row_stride, original_.column_stride);
+    if (rows == rows_ && columns == columns_ && step == 1 && pitch % kBlasMultiple == 0 &&
+        reinterpret_cast<uintptr_t>(original_.data) % (2 * kBlasMultiple) == 0) {
+      return absl::OkStatus();
+    }
+    REPRISE_ASSIGN_OR_RETURN(
+        scratch_, launcher_.AllocateScratch(static_cast<size_t>(rows * columns) * SizeOf(dtype_)));
+    const bool by_rows = original_.column_stride == step;
+    padded_ = {scratch_.data, by_rows ? columns : 1, by_rows ? 1 : rows, 0};
+    return absl::OkStatus();
+  }
+
+  absl::Status CopyIn() const { return CopyMatrix(padded_, original_); }
+  absl::Status CopyOut() const { return CopyMatrix(original_, padded_); }
+
+  // Zeroes the added columns, as a product of no terms. The added rows may hold anything, since
+  // they reach only the result's own padding.
+  absl::Status ClearAddedColumns() const {
+    const int64_t added = PaddedForBlas(columns_) - columns_;
+    if (added == 0) return absl::OkStatus();
+    return LaunchProducts(launcher_,
+                          {dtype_,
+                           dtype_,
+                           1,
+                           rows_,
+                           added,
+                           0,
+                           {},
+                           {},
+                           padded_.From(columns_ * padded_.column_stride, dtype_)},
+                          {});
+  }
+
+ private:
+  absl::Status CopyMatrix(const backend::MatrixBatch& to, const backend::MatrixBatch& from) const {
+    if (scratch_.data == nullptr) return absl::OkStatus();
+    return launcher_.Launch(
+        &backend::KernelTable::convert,
+        backend::ConvertParams{rows_,
+                               columns_,
+                               {from.data, dtype_, from.row_stride, from.column_stride},
+                               {to.data, dtype_, to.row_stride, to.column_stride}});
+  }
+
+  const Launcher& launcher_;
+  backend::MatrixBatch original_, padded_;
+  DType dtype_;
+  int64_t rows_, columns_;
+  Scratch scratch_;
+};
+
+absl::Status LaunchPadded(const Launcher& launcher, const backend::GemmParams& p) {
+  PaddedMatrix a(launcher, p.a, p.dtype, p.m, p.k);
+  PaddedMatrix b_transposed(launcher, p.b.Transposed(), p.dtype, p.n, p.k);
+  PaddedMatrix c(launcher, p.c, p.c_dtype, p.m, p.n);
+  for (PaddedMatrix* input : {&a, &b_transposed}) {
+    REPRISE_RETURN_IF_ERROR(input->Allocate());
+    REPRISE_RETURN_IF_ERROR(input->CopyIn());
+    REPRISE_RETURN_IF_ERROR(input->ClearAddedColumns());
+  }
+  REPRISE_RETURN_IF_ERROR(c.Allocate());
+  if (p.beta != 0) REPRISE_RETURN_IF_ERROR(c.CopyIn());
+  REPRISE_RETURN_IF_ERROR(LaunchGemm(
+      launcher, {p.dtype, p.c_dtype, 1, PaddedForBlas(p.m), PaddedForBlas(p.n), PaddedForBlas(p.k),
+                 a.matrix(), b_transposed.matrix().Transposed(), c.matrix(), p.alpha, p.beta}));
+  return c.CopyOut();
+}
+
 absl::Status LaunchAlong(const Launcher& launcher, const backend::GemmParams& product,
                          absl::Span<const BatchAxis> axes) {
-  if (axes.empty()) return LaunchGemm(launcher, product);
+  if (axes.empty()) {
+    return IsWorthPadding(launcher, product) ? LaunchPadded(launcher, product)
+                                             : LaunchGemm(launcher, product);
+  }
   for (int64_t i = 0; i < axes[0].size; ++i) {
     backend::GemmParams part = product;
     part.a = product.a.From(i * axes[0].a, product.dtype);

@@ -37,6 +37,24 @@ TEST_F(MatmulTest, WideOutputsReplayAsTheyRun) {
   }
 }
 
+// A GPU multiplies padded copies of these. Each row of a picks one row of b.
+TEST_F(MatmulTest, LargeOperandsOfOddSizes) {
+  constexpr int64_t kM = 613, kN = 707, kK = 929;
+  const Numbers b_values = Random(DType::kF16, kK * kN);
+  const Numbers c_values = Random(DType::kF16, kM * kN);
+  Numbers a_values(kM * kK, 0);
+  for (int64_t row = 0; row < kM; ++row) a_values[row * kK + kK - 1 - row] = 1;
+  const Matrix a = MatrixOf(DType::kF16, kM, a_values);
+  const Matrix b = MatrixOf(DType::kF16, kK, b_values, kMisaligned);
+  const Matrix c = MatrixOf(DType::kF16, kM, c_values, kMisaligned);
+  RunAndReplay({&c}, [&] { return ops::Matmul(stream(), c, a, b, {1, 2}); });
+  Numbers expected;
+  for (int64_t i = 0; i < kM * kN; ++i) {
+    expected.push_back(b_values[(kK - 1 - i / kN) * kN + i % kN] + 2 * c_values[i]);
+  }
+  EXPECT_TRUE(Matches(c.Read(), expected, {1e-6, RoundingError(DType::kF16)}));
+}
+
 TEST_F(MatmulTest, RefusesBadArguments) {
   const Matrix a(stream(), DType::kF16, 4, 6);
   const Matrix b(stream(), DType::kF16, 6, 4);

@@ -13,8 +13,8 @@
 
 namespace reprise::gpu {
 
-inline constexpr int kPenaltyThreads = 256;
-inline constexpr int kCountsPerThread = 8;
+inline constexpr int kPenaltyThreads = 128;
+inline constexpr int kCountsPerThread = 16;
 inline constexpr int kPenaltyTile = kPenaltyThreads * kCountsPerThread;
 
 template <class Schedule>
@@ -47,28 +47,28 @@ __global__ __launch_bounds__(kPenaltyThreads) void Penalise(const backend::Penal
   const backend::Penalties penalties(p.settings[row]);
   const int32_t* const counts = backend::CountsOfRow(p.counts, row);
   if (!penalties.any()) return;
+  if (counts == nullptr) {
+    for (int64_t token = int64_t{blockIdx.x % blocks} * kPenaltyThreads + threadIdx.x;
+         token < logits.vocabulary; token += int64_t{blocks} * kPenaltyThreads) {
+      StoreAs(logits.dtype, logits.data, row * logits.stride + token, NotANumber());
+    }
+    return;
+  }
   for (auto first = static_cast<int>(blockIdx.x % blocks * kPenaltyTile + threadIdx.x);
        first < logits.vocabulary; first += static_cast<int>(blocks) * kPenaltyTile) {
-    int32_t seen[kCountsPerThread];
+    unsigned seen = 0;
 #pragma unroll
     for (int i = 0; i < kCountsPerThread; ++i) {
-      const int token = first + i * kPenaltyThreads;
-      seen[i] = token >= logits.vocabulary ? 0 : counts == nullptr ? 1 : counts[token];
+      const int offset = i * kPenaltyThreads;
+      const int32_t count =
+          offset < logits.vocabulary - first ? counts[int64_t{first} + offset] : 0;
+      seen |= count != 0 ? 1U << i : 0;
     }
-    const int64_t start = row * logits.stride + first;
-    // All the loads come first, as each would otherwise wait for the store before it.
-    float values[kCountsPerThread];
-#pragma unroll
-    for (int i = 0; i < kCountsPerThread; ++i) {
-      values[i] = seen[i] == 0 || counts == nullptr
-                      ? NotANumber()
-                      : LoadAs(logits.dtype, logits.data, start + int64_t{i} * kPenaltyThreads);
-    }
-#pragma unroll
-    for (int i = 0; i < kCountsPerThread; ++i) {
-      if (seen[i] == 0) continue;
-      StoreAs(logits.dtype, logits.data, start + int64_t{i} * kPenaltyThreads,
-              penalties.Apply(values[i], seen[i]));
+    for (; seen != 0; seen &= seen - 1) {
+      const int token = first + (__ffs(static_cast<int>(seen)) - 1) * kPenaltyThreads;
+      const int64_t index = row * logits.stride + token;
+      StoreAs(logits.dtype, logits.data, index,
+              penalties.Apply(LoadAs(logits.dtype, logits.data, index), counts[token]));
     }
   }
 }
@@ -79,7 +79,7 @@ backend::Result LaunchPenalise(const backend::PenaltyParams& p,
   // No more blocks than fill the device a few times, so that rows without penalties cost little.
   const int64_t blocks_a_row =
       std::min<int64_t>(DivideUp(p.logits.vocabulary, kPenaltyTile),
-                        DivideUp(int64_t{16} * context.properties->multiprocessors, p.logits.rows));
+                        DivideUp(int64_t{64} * context.properties->multiprocessors, p.logits.rows));
   return Schedule::Launch(&Penalise<Schedule>,
                           {static_cast<unsigned>(p.logits.rows * blocks_a_row), kPenaltyThreads},
                           context.stream, p);

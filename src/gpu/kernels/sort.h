@@ -1,5 +1,5 @@
-// TopK and Argsort: sift while that shortens the rows much, sort what is left in pieces, and merge
-// those until one remains.
+// TopK and Argsort: pick or sift while that shortens the rows much, sort what is left in pieces,
+// and merge those until one remains.
 #ifndef REPRISE_GPU_KERNELS_SORT_H_
 #define REPRISE_GPU_KERNELS_SORT_H_
 
@@ -36,7 +36,7 @@ class SortPlan {
   }
   LaunchShape shape() const {
     LaunchShape shape = {static_cast<unsigned>(blocks_), threads_};
-    shape.among_large_blocks = kind_ >= Kind::kSort && blocks_ > 3 * multiprocessors_;
+    shape.among_large_blocks = kind_ >= Kind::kSort && blocks_ > 4 * multiprocessors_;
     return shape;
   }
 
@@ -75,10 +75,7 @@ class SortPlan {
       threads_ = kPickThreads;
       pieces_per_block = kPickThreads / kGroupLanes;
     } else if (kind_ == Kind::kSift) {
-      // Smaller pieces spread a few rows over the device, if they still shorten the rows well.
-      const bool spread = count > kSiftTile && pass_.params.k <= 64 &&
-                          rows * count <= multiprocessors_ * kSiftTile / 2;
-      pass_.span = std::clamp(spread ? 0 : whole, kLeastThreads * kSiftedPerThread, kSiftTile);
+      pass_.span = std::clamp(whole, kLeastThreads * kSiftedPerThread, kSiftTile);
       threads_ = pass_.span / kSiftedPerThread;
     } else if (kind_ == Kind::kSort) {
       // 32-bit entries sort twice as fast, and those of a 16-bit x fit within a piece.

@@ -1,6 +1,5 @@
-// The kinds of pass from which TopK and Argsort are built. Each cuts a row of entries into
-// pieces, and hands on at most the first k of each. An element's entry is its key above its index,
-// so no two are equal and ties need no care.
+// The kinds of pass from which TopK and Argsort are built. Each cuts a row of entries into pieces,
+// and hands on at most the first k of each.
 #ifndef REPRISE_GPU_KERNELS_SORT_PASSES_H_
 #define REPRISE_GPU_KERNELS_SORT_PASSES_H_
 
@@ -9,95 +8,18 @@
 #include "gpu/kernels/elements.h"
 #include "gpu/kernels/reduce.h"
 #include "gpu/kernels/select.h"
-#include "reprise/backend/selection_math.h"
+#include "gpu/kernels/sort_entries.h"
 
 namespace reprise::gpu {
 
 inline constexpr int kPickThreads = 128;
 inline constexpr int kPickRun = 12 * kGroupLanes;
 inline constexpr int kSiftedPerThread = 16;
-inline constexpr int kSortedPerThread = 8;
 inline constexpr int kMergeThreads = 256;
 inline constexpr int kMergeTile = kMergeThreads * kSortedPerThread;
 // The most entries that one block sorts.
 template <class Entry>
 inline constexpr int kSortTile = 16384 / sizeof(Entry);
-// It follows every real entry.
-template <class Entry>
-inline constexpr Entry kNoEntry = ~Entry{0};
-
-struct SortPass {
-  backend::TopKParams params;
-  int index_bits, entry_bits;
-  // If not 0, entries hold only their place in the piece, and are handed on in 64 bits with this
-  // many for the whole index.
-  int widened_index_bits;
-  const void* source;  // [rows, count] entries, or null for x.
-  void* target;        // [rows, target_count] entries, or null for the results.
-  int count, target_count;
-  int span, kept;  // A piece has `span` entries, or fewer if it is the last, and hands on `kept`.
-  int pieces;      // In a row.
-
-  __device__ unsigned index_mask() const { return (1U << index_bits) - 1; }
-};
-
-struct EntryPlace {
-  int64_t row;
-  int position;
-};
-
-// place_of(i) may lie past the last row or the end of one.
-template <class Entry, int kCount, class PlaceOf>
-__device__ __forceinline__ void LoadEntries(const SortPass& pass, const PlaceOf& place_of,
-                                            Entry (&entries)[kCount]) {
-  const backend::TopKParams& p = pass.params;
-  const auto exists = [&](EntryPlace at) { return at.row < p.rows && at.position < pass.count; };
-  const auto load = [&](const auto* data, int64_t stride) {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const EntryPlace at = place_of(i);
-      entries[i] = exists(at) ? Entry{data[at.row * stride + at.position]} : kNoEntry<Entry>;
-    }
-  };
-  if (pass.source != nullptr) return load(static_cast<const Entry*>(pass.source), pass.count);
-  if (p.dtype == DType::kF32) {
-    load(static_cast<const uint32_t*>(p.x.data), p.x.stride);
-  } else {
-    load(static_cast<const uint16_t*>(p.x.data), p.x.stride);
-  }
-  const backend::SortKeys keys(p.dtype, p.order);
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const EntryPlace at = place_of(i);
-    const Entry key = keys.KeyOf(static_cast<uint32_t>(entries[i]));
-    if (exists(at)) entries[i] = key << pass.index_bits | (at.position & pass.index_mask());
-  }
-}
-
-template <class Entry>
-__device__ __forceinline__ void StoreEntry(const SortPass& pass, EntryPlace at, Entry entry) {
-  const backend::TopKParams& p = pass.params;
-  if (pass.target != nullptr) {
-    static_cast<Entry*>(pass.target)[at.row * pass.target_count + at.position] = entry;
-    return;
-  }
-  const auto index = static_cast<int>(entry & pass.index_mask());
-  static_cast<int32_t*>(p.indices.data)[at.row * p.indices.stride + at.position] = index;
-  if (p.values.data == nullptr) return;
-  const backend::SortKeys keys(p.dtype, p.order);
-  const uint32_t bits = keys.BitsOf(static_cast<uint32_t>(entry >> pass.index_bits));
-  const auto store = [&](auto type) {
-    using Bits = decltype(type);
-    static_cast<Bits*>(p.values.data)[at.row * p.values.stride + at.position] =
-        keys.SharesItsKey(bits) ? static_cast<const Bits*>(p.x.data)[at.row * p.x.stride + index]
-                                : static_cast<Bits>(bits);
-  };
-  if (p.dtype == DType::kF32) {
-    store(uint32_t{});
-  } else {
-    store(uint16_t{});
-  }
-}
 
 // For a k of 1. A group has one piece.
 template <class Schedule, class Entry>
@@ -122,7 +44,8 @@ __global__ __launch_bounds__(kPickThreads) void PickFromPieces(const SortPass pa
     for (const Entry entry : entries) least = lesser(least, entry);
   }
   least = LaneReduce(least, lesser);
-  if (lane == 0 && to.row < pass.params.rows) StoreEntry(pass, to, least);
+  if (lane != 0 || to.row >= pass.params.rows) return;
+  StoreEntries<Entry>(pass, [&](const auto& store) { store(to, least); });
 }
 
 // Keeps the first k of a piece, in any order. A block has one piece, in its registers.
@@ -157,78 +80,6 @@ __global__ __launch_bounds__(kMaxBlockThreads, 2) void SiftPieces(const SortPass
   }
 }
 
-// Entries in shared memory. The gaps spread the threads' runs over the banks.
-template <class Entry, int kSize>
-class EntryTile {
- public:
-  using Run = Entry[kSortedPerThread];
-
-  __device__ Entry& operator[](int i) { return entries_[i + i / unsigned{kPerLine}]; }
-
-  // Every thread stores its run, once all have finished with what was there.
-  __device__ __forceinline__ void Replace(const Run& run) {
-    __syncthreads();
-    Entry* const own = &(*this)[static_cast<int>(threadIdx.x) * kSortedPerThread];
-#pragma unroll
-    for (int i = 0; i < kSortedPerThread; ++i) own[i] = run[i];
-    __syncthreads();
-  }
-
-  // The part from `skipped` on of the merger of sorted ranges [a, a_end) and [b, b_end).
-  __device__ __forceinline__ void Merge(int a, int a_end, int b, int b_end, int skipped, Run& run) {
-    int low = max(skipped - (b_end - b), 0);
-    for (int high = min(skipped, a_end - a); low < high;) {
-      const int middle = (low + high) >> 1;
-      const bool from_a = (*this)[a + middle] < (*this)[b + skipped - 1 - middle];
-      low = from_a ? middle + 1 : low;
-      high = from_a ? high : middle;
-    }
-    a += low;
-    b += skipped - low;
-    Entry next_a = Before(a, a_end);
-    Entry next_b = Before(b, b_end);
-#pragma unroll
-    for (int i = 0; i < kSortedPerThread; ++i) {
-      const bool from_a = next_a < next_b;
-      run[i] = from_a ? next_a : next_b;
-      a += from_a ? 1 : 0;
-      b += from_a ? 0 : 1;
-      const Entry next = Before(from_a ? a : b, from_a ? a_end : b_end);
-      next_a = from_a ? next : next_a;
-      next_b = from_a ? next_b : next;
-    }
-  }
-
- private:
-  static constexpr int kPerLine = 128 / sizeof(Entry);
-
-  __device__ Entry Before(int i, int end) { return i < end ? (*this)[i] : kNoEntry<Entry>; }
-
-  Entry entries_[kSize + kSize / kPerLine];
-};
-
-// A bitonic network, in registers.
-template <class Entry>
-__device__ __forceinline__ void SortRun(Entry (&run)[kSortedPerThread]) {
-  const auto order_pairs = [&](int mask) {
-#pragma unroll
-    for (int i = 0; i < kSortedPerThread; ++i) {
-      const Entry a = run[i];
-      const Entry b = run[i ^ mask];
-      if (i > (i ^ mask)) continue;
-      run[i] = a < b ? a : b;
-      run[i ^ mask] = a < b ? b : a;
-    }
-  };
-  static_assert(kSortedPerThread == 8);
-  order_pairs(1);
-  order_pairs(3);
-  order_pairs(1);
-  order_pairs(7);
-  order_pairs(2);
-  order_pairs(1);
-}
-
 // Sorts pieces whose span is a power of two. A block has one piece, or several whole rows.
 template <class Schedule, class Entry>
 __global__ __launch_bounds__(kSortTile<Entry> /
@@ -236,8 +87,8 @@ __global__ __launch_bounds__(kSortTile<Entry> /
   __shared__ EntryTile<Entry, kSortTile<Entry>> tile;
   Schedule::ReleaseNext();
   const int span_bits = __ffs(pass.span) - 1;
-  const int64_t first_row =
-      int64_t{blockIdx.x / pass.pieces} * (blockDim.x * kSortedPerThread >> span_bits);
+  const int64_t rows_per_block = blockDim.x * kSortedPerThread >> span_bits;
+  const int64_t first_row = blockIdx.x / pass.pieces * rows_per_block;
   const auto piece = static_cast<int>(blockIdx.x % pass.pieces);
   const auto slot_of = [](int i) { return static_cast<int>(i * blockDim.x + threadIdx.x); };
   const auto place_of = [&](int i) {
@@ -267,21 +118,29 @@ __global__ __launch_bounds__(kSortTile<Entry> /
       tile.Merge(a, a + needed, a + length, a + length + needed, skipped, run);
     tile.Replace(run);
   }
-#pragma unroll
-  for (int i = 0; i < kSortedPerThread; ++i) {
-    const EntryPlace from = place_of(i);
-    const int rank = slot_of(i) & (pass.span - 1);
-    if (from.row >= pass.params.rows || from.position >= pass.count || rank >= pass.kept) continue;
-    const EntryPlace to = {from.row, piece * pass.kept + rank};
-    const Entry entry = tile[slot_of(i)];
-    if (sizeof(Entry) == sizeof(uint64_t) || pass.widened_index_bits == 0) {
-      StoreEntry(pass, to, entry);
-    } else {
-      static_cast<uint64_t*>(pass.target)[to.row * pass.target_count + to.position] =
-          uint64_t{entry >> pass.index_bits} << pass.widened_index_bits |
-          (piece * pass.span + (entry & pass.index_mask()));
+
+  // Only the first `kept` slots of each piece are visited, rounded up to a power of two.
+  const int kept_bits = 32 - __clz(pass.kept - 1);
+  const auto rows = static_cast<int>(min(rows_per_block, pass.params.rows - first_row));
+  const int ranks = min(pass.kept, pass.count - piece * pass.span);
+  const auto for_each = [&](const auto& store) {
+#pragma unroll 4
+    for (auto i = static_cast<int>(threadIdx.x); i < rows << kept_bits;
+         i += static_cast<int>(blockDim.x)) {
+      const int row = i >> kept_bits;
+      const int rank = i - (row << kept_bits);
+      if (rank < ranks)
+        store(EntryPlace{first_row + row, piece * pass.kept + rank}, tile[row * pass.span + rank]);
     }
+  };
+  if (sizeof(Entry) == sizeof(uint64_t) || pass.widened_index_bits == 0) {
+    return StoreEntries<Entry>(pass, for_each);
   }
+  for_each([&](EntryPlace to, Entry entry) {
+    static_cast<uint64_t*>(pass.target)[to.row * pass.target_count + to.position] =
+        uint64_t{entry >> pass.index_bits} << pass.widened_index_bits |
+        (piece * pass.span + (entry & pass.index_mask()));
+  });
 }
 
 // Merges the two sorted halves of each piece. A block makes one tile of the result.
@@ -332,11 +191,13 @@ __global__ __launch_bounds__(kMergeThreads) void MergePieces(const SortPass pass
   __syncthreads();
   tile.Merge(0, a_count, a_count, kMergeTile, thread * kSortedPerThread, run);
   tile.Replace(run);
+  StoreEntries<Entry>(pass, [&](const auto& store) {
 #pragma unroll
-  for (int i = 0; i < kSortedPerThread; ++i) {
-    const int slot = i * kMergeThreads + thread;
-    if (slot < end - start) StoreEntry(pass, {row, piece * pass.kept + start + slot}, tile[slot]);
-  }
+    for (int i = 0; i < kSortedPerThread; ++i) {
+      const int slot = i * kMergeThreads + thread;
+      if (slot < end - start) store(EntryPlace{row, piece * pass.kept + start + slot}, tile[slot]);
+    }
+  });
 }
 
 }  // namespace reprise::gpu
