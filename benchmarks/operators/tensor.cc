@@ -77,6 +77,7 @@ REPRISE_BENCHMARKS(GroupNorm) {
   };
   add(Kind::kDecode, {1, 1280, 8, 8}, 32, DType::kF16);
   add(Kind::kLarge, {128, 1280, 16, 16}, 32, DType::kF16);
+  add(Kind::kLarge, {32, 320, 64, 64}, 32, DType::kBf16);
   add(Kind::kLarge, {2, 128, 512, 512}, 32, DType::kBf16);
   add(Kind::kOdd, {3, 330, 37, 41}, 11, DType::kF32);
 }
@@ -102,6 +103,7 @@ REPRISE_BENCHMARKS(Softmax) {
   add(Kind::kDecode, {32, 1, 2048}, "additive", DType::kBf16);
   add(Kind::kLarge, {16384, 4096}, "none", DType::kBf16);
   add(Kind::kLarge, {32768, 1024}, "none", DType::kF32);
+  add(Kind::kLarge, {512, 128256}, "none", DType::kBf16);
   add(Kind::kLarge, {512, 151936}, "none", DType::kBf16);
   add(Kind::kLarge, {16, 2048, 2048}, "causal", DType::kBf16);
   add(Kind::kLarge, {64, 1024, 1024}, "additive", DType::kF16);

@@ -63,8 +63,9 @@ absl::Status Concat(StreamView stream, const TensorView& y, absl::Span<const Ten
       std::array<backend::MapParams, kBatch> copies;
       int count = 0;
       for (const TensorView& part : batch) {
-        if (!part.empty())
+        if (!part.empty()) {
           copies[count++] = MapThatCopies(y.Slice(along, start, part.dim(along)), part);
+        }
         start += part.dim(along);
       }
       if (count == 0) return absl::OkStatus();

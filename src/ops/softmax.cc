@@ -10,8 +10,9 @@ namespace {
 
 // The mask in x's shape, or absent.
 absl::StatusOr<TensorView> CheckSoftmaxOptions(const SoftmaxOptions& options, const TensorView& x) {
-  if (!std::isfinite(options.scale))
+  if (!std::isfinite(options.scale)) {
     return Invalid("the scale is ", options.scale, ", but must be finite");
+  }
   if (options.causal && x.rank() < 2) {
     return Invalid("x is ", x.ToString(), ", but a causal softmax needs [..., queries, keys]");
   }

@@ -103,8 +103,9 @@ TEST_F(ConvertTest, RoundsAnIntegerOnce) {
 
 TEST_F(ConvertTest, KeepsEveryBitWithinADType) {
   Numbers words(1 << 15);
-  for (uint32_t i = 0; i < words.size(); ++i)
+  for (uint32_t i = 0; i < words.size(); ++i) {
     words[i] = static_cast<int32_t>(2 * i | (2 * i + 1) << 16);
+  }
   const Matrix src = Integers(words);
   for (const DType dtype : kFloatTypes) {
     const Matrix dst(stream(), DType::kI32, 1, 1 << 15);

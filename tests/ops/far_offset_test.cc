@@ -133,8 +133,9 @@ TEST_F(FarOffsetTest, RowsTimesWidthPass2To31) {
     ASSERT_OK(ops::RmsNorm(stream(), x, x, scale, 1e-5F));
     ASSERT_OK(ops::Softmax(stream(), x, x));
   }
-  for (const TensorView& x : {all.Slice(0, kRows - 1, 1), row.view()})
+  for (const TensorView& x : {all.Slice(0, kRows - 1, 1), row.view()}) {
     ASSERT_OK(ops::Add(stream(), x, x, 1));
+  }
   ASSERT_OK(ops::Convert(stream(), last, all.Slice(0, kRows - 1, 1)));
   ASSERT_OK(ops::Max(stream(), highest, all, 0));
   EXPECT_TRUE(Matches(last.Read(), row.Read(), {0, 2 * RoundingError(kType)}));

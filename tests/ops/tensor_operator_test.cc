@@ -126,12 +126,28 @@ TEST_F(TensorOperatorTest, AcceptedViewsShareNoElement) {
   for (int pair = 0; pair < 112 * 112; ++pair) {
     uint64_t written = 0;
     uint64_t read = 0;
-    if (!ops::Convert(stream(), view_of(pair / 112, written), view_of(pair % 112, read)).ok())
+    if (!ops::Convert(stream(), view_of(pair / 112, written), view_of(pair % 112, read)).ok()) {
       continue;
+    }
     ++accepted;
     ASSERT_EQ(written & read, 0U) << pair;
   }
   EXPECT_GT(accepted, 100);
+}
+
+TEST_F(TensorOperatorTest, DividingByANumberRoundsAsDivisionDoes) {
+  for (const DType dtype : {DType::kF16, DType::kBf16}) {
+    Numbers values(1 << 16);
+    for (uint32_t bits = 0; bits < values.size(); ++bits) values[bits] = Decode(dtype, bits);
+    const Matrix x = MatrixOf(dtype, 1, values);
+    const Matrix y(stream(), dtype, 1, 1 << 16);
+    for (const float divisor : {49.0F, -0.3F, 6.0F, 1e-40F, 3e38F}) {
+      ASSERT_OK(ops::Divide(stream(), y, x.view(), divisor));
+      Numbers expected = values;
+      for (double& value : expected) value = RoundTo(dtype, static_cast<float>(value) / divisor);
+      EXPECT_TRUE(Matches(y.Read(), expected)) << DTypeName(dtype) << " / " << divisor;
+    }
+  }
 }
 
 TEST_F(TensorOperatorTest, SoftmaxGivesZerosForAFullyMaskedRow) {

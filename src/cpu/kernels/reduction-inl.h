@@ -56,8 +56,9 @@ class Reduction {
     if (pieces_ == 1) return;
     ForEach(team, outputs_, pieces_, [&](int64_t output) HWY_ATTR {
       ReducedTerms all = Nothing();
-      for (int64_t piece = 0; piece < pieces_; ++piece)
+      for (int64_t piece = 0; piece < pieces_; ++piece) {
         Combine(all, partial_[output * pieces_ + piece]);
+      }
       WriteRun(p_.y, OffsetsAt(p_.kept, output)[Params::kY], 1, 1,
                [&](int64_t) HWY_ATTR { return Result(all); });
     });
@@ -72,8 +73,9 @@ class Reduction {
       return;
     }
     const bool tie = more.value == all.value || (std::isnan(more.value) && std::isnan(all.value));
-    if (tie ? more.position < all.position : more.value > all.value || std::isnan(more.value))
+    if (tie ? more.position < all.position : more.value > all.value || std::isnan(more.value)) {
       all = more;
+    }
   }
 
   // What y holds. Adding 0 makes a maximum of -0 the same as one of 0.
@@ -108,8 +110,9 @@ class Reduction {
     hn::Store(best, kFloats, values);
     hn::Store(starts, kInts, positions);
     ReducedTerms all = Nothing();
-    for (int64_t lane = 0; lane < kLanes; ++lane)
+    for (int64_t lane = 0; lane < kLanes; ++lane) {
       Combine(all, {values[lane], positions[lane] + lane});
+    }
     return all;
   }
 
@@ -128,9 +131,10 @@ class Reduction {
               {run.value, at[Params::kPosition] + run.position * axis.strides[Params::kPosition]});
       term += count;
     }
-    if (pieces_ == 1)
+    if (pieces_ == 1) {
       return WriteRun(p_.y, origin[Params::kY], 1, 1,
                       [&](int64_t) HWY_ATTR { return Result(all); });
+    }
     partial_[output * pieces_ + piece] = all;
   }
 
@@ -164,8 +168,9 @@ class Reduction {
             return Result(hn::Load(kFloats, values + i), hn::Load(kInts, positions + i));
           });
     }
-    for (int64_t i = 0; i < count; ++i)
+    for (int64_t i = 0; i < count; ++i) {
       partial_[(output + i) * pieces_ + piece] = {values[i], positions[i]};
+    }
   }
 
   const Params& p_;

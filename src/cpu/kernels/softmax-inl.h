@@ -33,8 +33,9 @@ class SoftmaxRow {
     const Floats shift = Splat(top == -kInfinity ? 0 : top);
     const auto power = [&](int64_t i) HWY_ATTR { return SafeExp(Logits(i) - shift); };
     double total = 0;
-    for (int64_t start = 0; start < seen_; start += kStridedRun)
+    for (int64_t start = 0; start < seen_; start += kStridedRun) {
       total += SumOverRun(ReadLogits(start), power);
+    }
     const Floats factor = Splat(total == 0 ? 0 : static_cast<float>(1 / total));
     for (int64_t start = 0; start < p_.width; start += kStridedRun) {
       WriteRun(p_.y, at_[Params::kY] + start, 1, ReadLogits(start),

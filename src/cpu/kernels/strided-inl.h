@@ -25,8 +25,9 @@ std::array<int64_t, kOperands> OffsetsAt(const backend::Strided<kOperands>& shap
   for (int axis = first; index != 0; ++axis) {
     const int64_t size = shape.axes[axis].size;
     const int64_t rest = index < size ? 0 : index / size;
-    for (int i = 0; i < kOperands; ++i)
+    for (int i = 0; i < kOperands; ++i) {
       offsets[i] += (index - rest * size) * shape.axes[axis].strides[i];
+    }
     index = rest;
   }
   return offsets;
@@ -48,8 +49,9 @@ void ForEachRun(Team& team, const backend::Strided<kOperands>& shape, int64_t wi
     const auto corner = OffsetsAt(shape, task / across / down, 2);
     for (int64_t row = top; row < std::min(rows.size, top + height); ++row) {
       auto offsets = corner;
-      for (int i = 0; i < kOperands; ++i)
+      for (int i = 0; i < kOperands; ++i) {
         offsets[i] += row * rows.strides[i] + left * columns.strides[i];
+      }
       body(offsets, std::min(width, columns.size - left));
     }
   });

@@ -16,8 +16,9 @@ namespace reprise::cpu::HWY_NAMESPACE {
 inline backend::Result LaunchConcat(const backend::ConcatParams& params,
                                     const backend::KernelContext& context) {
   backend::Result result;
-  for (int i = 0; i < params.count && result.ok(); ++i)
+  for (int i = 0; i < params.count && result.ok(); ++i) {
     result = Launch<backend::MapParams, RunMap>(params.parts[i], context);
+  }
   return result;
 }
 

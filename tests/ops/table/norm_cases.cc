@@ -100,8 +100,9 @@ REPRISE_CASES(AddNorm, 160) {
   });
 
   Numbers sums = x.values;
-  for (size_t i = 0; i < sums.size(); ++i)
+  for (size_t i = 0; i < sums.size(); ++i) {
     sums[i] = RoundTo(dtype, static_cast<float>(sums[i] + residual.values[i]));
+  }
   if (sum != nullptr) c.Check(*sum, sums);
   norm.Check(c, y, sums, width);
 }

@@ -36,8 +36,9 @@ inline Shape AnyShape(Case& c, int lowest_rank, int highest_rank, int64_t scale 
 inline Shape BroadcastableTo(Case& c, Shape shape) {
   if (c.Uniform() < 0.5) return shape;
   for (int64_t& size : shape) size = c.Uniform() < 0.3 ? 1 : size;
-  if (c.Uniform() < 0.5)
+  if (c.Uniform() < 0.5) {
     shape.erase(shape.begin(), shape.begin() + c.Integer(0, static_cast<int64_t>(shape.size())));
+  }
   return shape;
 }
 

@@ -72,8 +72,9 @@ void CheckArithmetic(Case& c, decltype(&ops::Add) operation, float (*reference)(
       [&] { return operation(c.stream(), y, a.argument, b.argument, SourceLocation::Current()); });
 
   Numbers expected(a.values.size());
-  for (size_t i = 0; i < expected.size(); ++i)
+  for (size_t i = 0; i < expected.size(); ++i) {
     expected[i] = RoundTo(dtype, reference(a.values[i], b.values[i]));
+  }
   c.Check(y, expected);
 }
 
@@ -143,8 +144,9 @@ REPRISE_CASES(Convert, 320) {
                              : c.Integers(CountOf(own), -reach, reach - 1);
   // The case itself permutes only operands that it also pads.
   std::vector<int> order;
-  for (const double axis : c.Permutation(static_cast<int64_t>(shape.size())))
+  for (const double axis : c.Permutation(static_cast<int64_t>(shape.size()))) {
     order.push_back(static_cast<int>(axis));
+  }
   if (c.Flag("in order")) std::sort(order.begin(), order.end());
   Shape permuted;
   for (const int axis : order) permuted.push_back(shape[axis]);
@@ -206,8 +208,9 @@ void CheckGather(Case& c, bool one_list) {
   if (one_list) index_shape[axis] = shape[axis];
   const int64_t choices = x_shape[axis] = c.Size("choices", 0, 2 * shape[axis] + 1);
   Numbers chosen = c.Integers(CountOf(index_shape), 0, std::max<int64_t>(choices - 1, 0));
-  if (c.Flag("strays", 0.3))
+  if (c.Flag("strays", 0.3)) {
     Sprinkle(c, chosen, {-1, INT32_MIN, static_cast<double>(choices), INT32_MAX});
+  }
   const Operand& x = c.Input("x", dtype, x_shape, Strides::kAny);
   const Operand& indices = c.Input(
       "indices", DType::kI32, one_list ? Shape{shape[axis]} : index_shape, chosen, Strides::kAny);
@@ -273,8 +276,9 @@ void CheckSum(Case& c, bool mean) {
   const auto count = static_cast<double>(terms.empty() ? 0 : terms[0].size());
   const double divisor = mean ? count : 1;
   Numbers expected;
-  for (const Numbers& each : terms)
+  for (const Numbers& each : terms) {
     expected.push_back(std::accumulate(each.begin(), each.end(), 0.0) / divisor);
+  }
   // No chain of f32 additions is longer than a few hundred.
   c.Check(*y, expected,
           Computed(y->view().dtype(), 256, count == 0 ? 0 : std::sqrt(count) / divisor));

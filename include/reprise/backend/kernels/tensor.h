@@ -79,8 +79,8 @@ struct ConvertParams {
 
 // Copies that are independent of each other, and all of one dtype.
 struct ConcatParams {
-  static constexpr int kMaxParts = 8;
-  const MapParams* parts;  // Host memory, which lasts only for the launch.
+  static constexpr int kMaxParts = 10;  // What fits the 4 KiB of a GPU kernel's arguments.
+  const MapParams* parts;               // Host memory, which lasts only for the launch.
   int count;
 };
 

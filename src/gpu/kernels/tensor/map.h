@@ -12,15 +12,15 @@ namespace reprise::gpu::tensor {
 inline constexpr int kMapThreads = 128;
 
 // Packs for each thread.
-template <int kCount>
-inline constexpr int kMapLoads = kCount == 1 ? 8 : 2;
+template <class Map, int kCount>
+inline constexpr int kMapLoads = kCount == 1 ? Map::kNarrowLoads : 2;
 
 // Has `map` run one task of a sweep, and one element of its tail.
 template <class Schedule, int kCount, class Map>
 __device__ __forceinline__ void RunTask(const Map& map, const Sweep<3>& sweep, int64_t task) {
-  const Cursor<3> cursor = sweep.Task<kCount>(task);
+  const Cursor<3> cursor = sweep.Task(task);
   Schedule::WaitForPrevious();
-  map.template Run<kCount, kMapLoads<kCount>>(cursor);
+  map.template Run<kCount, kMapLoads<Map, kCount>>(cursor);
   if constexpr (kCount > 1) {
     if (task < sweep.tail()) map.template Run<1, 1>(sweep.TailElement(task));
   }
@@ -40,7 +40,7 @@ __global__ __launch_bounds__(kMapThreads) void MapElements(const MapArgs<Map> ar
 
 template <class Map>
 Sweep<3> SweepFor(const backend::Strided<3>& shape, bool wide) {
-  return {shape, wide ? Map::kWide : 1, wide ? kMapLoads<Map::kWide> : kMapLoads<1>};
+  return {shape, wide ? Map::kWide : 1, wide ? kMapLoads<Map, Map::kWide> : kMapLoads<Map, 1>};
 }
 
 inline unsigned BlocksFor(const Sweep<3>& sweep) {
@@ -74,8 +74,9 @@ __device__ __forceinline__ void ActivateAll(ops::Activation activation, float (&
     for (float& x : values) x = backend::Activate(ops::Activation::kGeluErf, x);
   } else if (activation == ops::Activation::kGeluTanh) {
 #pragma unroll
-    for (float& x : values)
+    for (float& x : values) {
       x = __fdividef(x, 1.0F + __expf(x * fmaf(x * x, -0.0713548163F, -1.5957691216F)));
+    }
   } else if (activation == ops::Activation::kSilu) {
 #pragma unroll
     for (float& x : values) x = __fdividef(x, 1.0F + __expf(-x));
@@ -94,63 +95,103 @@ __device__ __forceinline__ void CombineAll(backend::MapKind kind, float (&a)[kCo
   if (kind == backend::MapKind::kAdd) return each([](float x, float y) { return x + y; });
   if (kind == backend::MapKind::kSubtract) return each([](float x, float y) { return x - y; });
   if (kind == backend::MapKind::kDivide) return each([](float x, float y) { return x / y; });
-  if (kind == backend::MapKind::kMinimum)
+  if (kind == backend::MapKind::kMinimum) {
     return each([](float x, float y) { return x < y || IsNan(x) ? x : y; });
+  }
   each([](float x, float y) { return x > y || IsNan(x) ? x : y; });
 }
 
-// A task's share of an operand, which may be the same all along the line.
+// Divides 16-bit values by a multiplication and one correction, which gives the correctly rounded
+// quotient unless a step underflows. Returns false, having done nothing, if one might.
+template <int kCount>
+__device__ __forceinline__ bool DivideAllQuickly(float (&values)[kCount], float divisor) {
+  constexpr float kSmall = 0x1p-60F;
+  unsigned least = ~0U;  // Of the sizes, as bits. Taking 1 off makes the harmless 0 the largest.
+#pragma unroll
+  for (const float value : values) least = min(least, 2 * __float_as_uint(value) - 1);
+  const bool ordinary = fabsf(divisor) > kSmall && fabsf(divisor) < 1 / kSmall;
+  if (!ordinary || least < 2 * __float_as_uint(kSmall)) return false;
+  const float reciprocal = 1.0F / divisor;
+#pragma unroll
+  for (float& value : values) {
+    const float estimate = value * reciprocal;
+    const float corrected = fmaf(fmaf(-estimate, divisor, value), reciprocal, estimate);
+    value = fabsf(corrected) > 0 ? corrected : estimate;  // The correction spoils infinity and -0.
+  }
+  return true;
+}
+
+// An operand of arithmetic.
+struct MapOperand {
+  static MapOperand Of(const backend::MapParams& p, int operand,
+                       const backend::Elements& elements) {
+    return {elements.data, elements.number, p.shape.axes[0].strides[operand] == 0};
+  }
+
+  const void* data;  // Null for a number.
+  float number;
+  bool repeats;  // Whether the elements of a pack are one and the same.
+};
+
+// A task's share of one.
 template <class Bits, int kCount, int kLoads>
 class Terms {
  public:
-  __device__ __forceinline__ Terms(const backend::Elements& elements, const Cursor<3>& cursor,
-                                   int operand)
-      : repeats_(cursor.steps[operand] == 0) {
-    if (!repeats_) {
-      LoadPacks(elements.data, cursor, operand, packs_);
-    } else if (elements.data != nullptr && cursor.packs > 0) {
-      repeated_ = Pack<Bits, 1>::Load(elements.data, cursor.At(operand, 0));
+  __device__ __forceinline__ Terms(const MapOperand& source, const Cursor<3>& cursor, int operand) {
+    if (source.data == nullptr) return;
+    if (kCount > 1 && source.repeats) {
+      LoadPacks(source.data, cursor, operand, repeated_);
+    } else {
+      LoadPacks(source.data, cursor, operand, packs_);
     }
   }
 
-  __device__ __forceinline__ void Widen(const backend::Elements& elements,
+  __device__ __forceinline__ void Widen(const MapOperand& source, DType dtype,
                                         float (&values)[kLoads * kCount]) const {
-    if (!repeats_) return WidenPacks(elements.dtype, packs_, values);
-    float number = elements.number;
-    if (elements.data != nullptr) repeated_.Widen(elements.dtype, &number);
+    if (source.data == nullptr) {
 #pragma unroll
-    for (float& value : values) value = number;
+      for (float& value : values) value = source.number;
+    } else if (kCount > 1 && source.repeats) {
+      float each[kLoads];
+      WidenPacks(dtype, repeated_, each);
+#pragma unroll
+      for (int e = 0; e < kLoads * kCount; ++e) values[e] = each[e / kCount];
+    } else {
+      WidenPacks(dtype, packs_, values);
+    }
   }
 
  private:
-  const bool repeats_;
-  // In registers of its own: a write to those of `packs_` would wait for their loads.
-  Pack<Bits, 1> repeated_ = {};
+  // In registers of their own: a write to those of `packs_` would wait for their loads.
+  Pack<Bits, 1> repeated_[kLoads] = {};
   Pack<Bits, kCount> packs_[kLoads] = {};
 };
 
 template <class Bits>
 struct Arithmetic {
   static constexpr int kWide = kVectorSize<Bits>;
+  static constexpr int kNarrowLoads = 8;
 
   template <int kCount, int kLoads>
   __device__ __forceinline__ void Run(const Cursor<3>& cursor) const {
     const Terms<Bits, kCount, kLoads> left(a, cursor, backend::MapParams::kA);
     const Terms<Bits, kCount, kLoads> right(b, cursor, backend::MapParams::kB);
     float results[kLoads * kCount];
-    float others[kLoads * kCount];
-    left.Widen(a, results);
+    left.Widen(a, y.dtype, results);
     ActivateAll(activation, results);
-    right.Widen(b, others);
-    CombineAll(kind, results, others);
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      const auto pack = Pack<Bits, kCount>::Round(y.dtype, results + i * kCount);
-      if (i < cursor.packs) pack.Store(y.data, cursor.At(backend::MapParams::kY, i));
+    const bool by_number = kind == backend::MapKind::kDivide && b.data == nullptr;
+    if (sizeof(Bits) == 4 || !by_number || !DivideAllQuickly(results, b.number)) {
+      float others[kLoads * kCount];
+      right.Widen(b, y.dtype, others);
+      CombineAll(kind, results, others);
     }
+    Pack<Bits, kCount> packs[kLoads];
+    RoundPacks(y.dtype, results, packs);
+    StorePacks(y.data, cursor, backend::MapParams::kY, packs);
   }
 
-  backend::Elements y, a, b;
+  backend::Elements y;
+  MapOperand a, b;
   backend::MapKind kind;
   ops::Activation activation;
 };
@@ -164,6 +205,7 @@ __device__ __forceinline__ int TruncatedToInt(float value) {
 template <class From, class To>
 struct Conversion {
   static constexpr int kWide = std::min(kVectorSize<From>, kVectorSize<To>);
+  static constexpr int kNarrowLoads = 8;
 
   template <int kCount>
   __device__ __forceinline__ Pack<To, kCount> Converted(const Pack<From, kCount>& pack) const {
@@ -178,8 +220,9 @@ struct Conversion {
         unsigned bits = pack[e];
         // For 16 bits, what f32 would round away is kept as one sticky bit, or the second rounding
         // could see a tie that is none.
-        if (sizeof(To) == 2 && bits + (1U << 24) > (2U << 24))
+        if (sizeof(To) == 2 && bits + (1U << 24) > (2U << 24)) {
           bits = (bits | ((bits & 0xff) + 0xff)) & ~0xffU;
+        }
         values[e] = static_cast<float>(static_cast<int>(bits));
       }
     }
@@ -193,10 +236,13 @@ struct Conversion {
   __device__ __forceinline__ void Run(const Cursor<3>& cursor) const {
     Pack<From, kCount> packs[kLoads];
     LoadPacks(x.data, cursor, backend::MapParams::kA, packs);
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      if (i < cursor.packs) Converted(packs[i]).Store(y.data, cursor.At(backend::MapParams::kY, i));
+    if constexpr (sizeof(From) == sizeof(To)) {
+      if (x.dtype == y.dtype) return StorePacks(y.data, cursor, backend::MapParams::kY, packs);
     }
+    Pack<To, kCount> converted[kLoads];
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) converted[i] = Converted(packs[i]);
+    StorePacks(y.data, cursor, backend::MapParams::kY, converted);
   }
 
   backend::Elements y, x;
@@ -205,6 +251,8 @@ struct Conversion {
 template <class Bits>
 struct Gathering {
   static constexpr int kWide = kVectorSize<Bits>;
+  static constexpr int kNarrowLoads =
+      4;  // With more, the rows that are being read crowd the cache.
 
   // The elements of a pack share their index.
   template <int kCount, int kLoads>
@@ -212,26 +260,24 @@ struct Gathering {
     Pack<uint32_t, 1> chosen[kLoads];
     LoadPacks(indices, cursor, backend::GatherParams::kIndices, chosen);
     Pack<Bits, kCount> packs[kLoads];
+    const Bits* source = static_cast<const Bits*>(x) + cursor.offsets[backend::GatherParams::kX];
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      const auto index = static_cast<int32_t>(chosen[i][0]);
+    for (int i = 0; i < kLoads; ++i, source += cursor.steps[backend::GatherParams::kX]) {
+      const uint32_t index = chosen[i][0];
       // NaN in each float, and -1 in i32.
       packs[i] = Pack<Bits, kCount>::Repeat(static_cast<Bits>(-1));
-      if (i < cursor.packs && index >= 0 && index < index_count) {
-        packs[i] = Pack<Bits, kCount>::Load(
-            x, cursor.At(backend::GatherParams::kX, i) + index * index_stride);
+      if (i < cursor.packs && index < index_count) {
+        packs[i] = Pack<Bits, kCount>::Load(source, index * index_stride);
       }
     }
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      if (i < cursor.packs) packs[i].Store(y, cursor.At(backend::GatherParams::kY, i));
-    }
+    StorePacks(y, cursor, backend::GatherParams::kY, packs);
   }
 
   void* y;
   const void* x;
   const int32_t* indices;
-  int64_t index_stride, index_count;
+  int64_t index_stride;
+  uint32_t index_count;  // At most 2^31, so that a negative index counts as past the end.
 };
 
 template <class Schedule>
@@ -243,8 +289,9 @@ backend::Result LaunchGather(const backend::GatherParams& p,
                       p.shape.axes[0].strides[backend::GatherParams::kIndices] == 0 &&
                       LiesInPacks(p.shape, backend::GatherParams::kY, p.y, Map::kWide) &&
                       LiesInPacks(p.shape, backend::GatherParams::kX, p.x, Map::kWide);
-    return LaunchSweep<Schedule>(Map{p.y.data, p.x.data, p.indices, p.index_stride, p.index_count},
-                                 p.shape, wide, context);
+    const auto count = static_cast<uint32_t>(std::min(p.index_count, int64_t{1} << 31));
+    return LaunchSweep<Schedule>(Map{p.y.data, p.x.data, p.indices, p.index_stride, count}, p.shape,
+                                 wide, context);
   });
 }
 

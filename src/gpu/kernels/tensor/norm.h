@@ -33,18 +33,7 @@ __device__ __forceinline__ bool MeasureNorm(const NormKernelArgs& args, const Ro
   const auto width = static_cast<float>(plan.width);
   float mean = 0;
   float squares = 0;
-  if (plan.phase == RowPhase::kWrite) {
-    const auto count = [&](int64_t segment) { return static_cast<float>(plan.WidthOf(segment)); };
-    if (centres) {
-      mean = plan.OverMeasures(share, [&](float2 part, int64_t segment) {
-        return part.x * count(segment);
-      }) / width;
-    }
-    squares = plan.OverMeasures(share, [&](float2 part, int64_t segment) {
-      return fmaf((part.x - mean) * (part.x - mean), count(segment), part.y);
-    });
-  } else {
-    // Widening twice is cheaper than the registers that would keep the floats.
+  if (plan.phase != RowPhase::kWrite) {
     float values[kCount];
     if (centres) {
 #pragma unroll
@@ -63,10 +52,17 @@ __device__ __forceinline__ bool MeasureNorm(const NormKernelArgs& args, const Ro
       for (const float value : values) squares = fmaf(value - centre, value - centre, squares);
     }
     squares = plan.team.Reduce(squares);
-    if (plan.phase == RowPhase::kMeasure) {
-      plan.SaveMeasure(share, mean, squares);
-      return false;
+    if (plan.EndsWithMeasure(share, mean, squares)) return false;
+  } else {
+    const auto count = [&](int64_t segment) { return static_cast<float>(plan.WidthOf(segment)); };
+    if (centres) {
+      mean = plan.OverMeasures(share, [&](float2 part, int64_t segment) {
+        return part.x * count(segment);
+      }) / width;
     }
+    squares = plan.OverMeasures(share, [&](float2 part, int64_t segment) {
+      return fmaf((part.x - mean) * (part.x - mean), count(segment), part.y);
+    });
   }
   result = {mean, rsqrtf(__fdividef(squares, width) + args.norm.epsilon)};
   return true;
@@ -83,38 +79,38 @@ __global__ __launch_bounds__(kMaxBlockThreads, 2) void NormRows(const NormKernel
     return sample * rows.stride + group * args.plan.width;
   };
   // In a group norm the elements of a pack are of one channel.
-  constexpr int kWeights = kGroups ? 1 : kCount;
+  constexpr int kWeights = kGroups ? 1 : kCount;  // NOLINT(bugprone-branch-clone)
   using Weights = Pack<Bits, kWeights>;
-  Weights gains[kLoads];
-  Weights biases[kLoads];
+  Weights gains[kLoads] = {};
+  Weights biases[kLoads] = {};
   const auto load_weights = [&](const void* data, Weights(&weights)[kLoads]) {
-    const int count = data == nullptr ? 0 : share.packs;
     if constexpr (kGroups) {
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) {
-        int64_t channel = share.Column(i);
+        int64_t channel = share.first + i * share.step;
         args.channel_size.Split(channel);
         weights[i] = {};
-        if (i < count) weights[i] = Weights::Load(data, group * args.group_channels + channel);
+        if (i < share.packs) {
+          weights[i] = Weights::Load(data, group * args.group_channels + channel);
+        }
       }
     } else {
-      LoadShare(data, 0, share, count, weights);
+      LoadShare(data, 0, share, weights);
     }
   };
   // The weights are read as early as there are registers for them.
-  constexpr bool kEarly = kLoads == 1;
+  constexpr bool kEarly = kLoads <= 2;
   if (kEarly) {
     load_weights(args.norm.weight, gains);
-    load_weights(args.norm.bias, biases);
+    if (args.norm.bias != nullptr) load_weights(args.norm.bias, biases);
   }
 
   Schedule::WaitForPrevious();
   Elements packs[kLoads];
-  LoadShare(args.x.data, start(args.x), share, share.packs, packs);
+  LoadShare(args.x.data, start(args.x), share, packs);
   if (!kGroups && args.residual.data != nullptr) {
     Elements residual[kLoads];
-    LoadShare(args.residual.data, start(args.residual), share, share.packs, residual);
-    const bool saves = args.sum.data != nullptr && args.plan.phase != RowPhase::kMeasure;
+    LoadShare(args.residual.data, start(args.residual), share, residual);
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       float sums[kCount];
@@ -124,11 +120,12 @@ __global__ __launch_bounds__(kMaxBlockThreads, 2) void NormRows(const NormKernel
 #pragma unroll
       for (int e = 0; e < kCount; ++e) sums[e] += terms[e];
       packs[i] = Elements::Round(args.dtype, sums);
-      if (saves && i < share.packs)
-        packs[i].Store(args.sum.data, start(args.sum) + share.Column(i));
+    }
+    if (args.sum.data != nullptr && args.plan.phase != RowPhase::kMeasure) {
+      StoreShare(args.sum.data, start(args.sum), share, packs);
     }
   }
-  if (!kEarly) load_weights(args.norm.weight, gains);
+  if (!kEarly && args.plan.phase != RowPhase::kMeasure) load_weights(args.norm.weight, gains);
   Standardisation row = {};
   if (!MeasureNorm(args, share, packs, row)) return;
 
@@ -176,14 +173,13 @@ inline RowCut CutOf(const backend::GroupNormParams& p, const DeviceProperties& d
 }
 
 template <class Schedule, bool kGroups>
-backend::Result LaunchNormRows(const NormKernelArgs& args, int loads,
+backend::Result LaunchNormRows(const NormKernelArgs& args, const RowCut& cut,
                                const backend::KernelContext& context) {
   const auto kernel = VisitBits(args.dtype, [&](auto bits) {
     using Bits = decltype(bits);
-    if (loads == kNarrowRowLoads) return &NormRows<Schedule, Bits, 1, kNarrowRowLoads, kGroups>;
-    if (loads == kWideRowLoads)
-      return &NormRows<Schedule, Bits, kVectorSize<Bits>, kWideRowLoads, kGroups>;
-    return &NormRows<Schedule, Bits, kVectorSize<Bits>, 1, kGroups>;
+    return cut.VisitForm<Bits>([](auto count, auto loads) {
+      return &NormRows<Schedule, Bits, decltype(count)::value, decltype(loads)::value, kGroups>;
+    });
   });
   return LaunchRows<Schedule>(kernel, args, context);
 }
@@ -192,7 +188,7 @@ template <class Schedule>
 backend::Result LaunchNorm(const backend::NormParams& p, const backend::KernelContext& context) {
   const RowCut cut = CutOf(p, *context.properties);
   return LaunchNormRows<Schedule, false>(
-      {{cut, context.scratch}, p.dtype, p.x, p.y, p.residual, p.sum, p.norm}, cut.loads, context);
+      {{cut, context.scratch}, p.dtype, p.x, p.y, p.residual, p.sum, p.norm}, cut, context);
 }
 
 template <class Schedule>
@@ -203,7 +199,7 @@ backend::Result LaunchGroupNorm(const backend::GroupNormParams& p,
   args.groups = Divisor::Of(p.groups);
   args.channel_size = Divisor::Of(p.channel_size);
   args.group_channels = p.group_channels;
-  return LaunchNormRows<Schedule, true>(args, cut.loads, context);
+  return LaunchNormRows<Schedule, true>(args, cut, context);
 }
 
 }  // namespace reprise::gpu::tensor

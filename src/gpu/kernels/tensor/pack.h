@@ -16,6 +16,18 @@ auto VisitBits(DType dtype, const Visit& visit) {
   return SizeOf(dtype) == 2 ? visit(uint16_t{}) : visit(uint32_t{});
 }
 
+// Calls `body` with a floating-point dtype as a constant, which moves the branch out of its loops.
+template <class Bits, class Body>
+__device__ __forceinline__ void WithKnownDType(DType dtype, const Body& body) {
+  if constexpr (sizeof(Bits) == 4) {
+    body(DType::kF32);
+  } else if (dtype == DType::kF16) {
+    body(DType::kF16);
+  } else {
+    body(DType::kBf16);
+  }
+}
+
 __device__ __forceinline__ bool IsNan(float value) { return value != value; }
 
 template <class T>
@@ -67,10 +79,12 @@ struct Pack {
     } else if constexpr (kWords == 2) {
       *reinterpret_cast<uint2*>(target) = make_uint2(words[0], words[1]);
     } else {
+      // The mask clears no bit. Without it nvcc loses track of the alignment, and stores words.
+      const uintptr_t address = reinterpret_cast<uintptr_t>(target) & ~(sizeof(uint4) - 1);
+      auto* const vectors = reinterpret_cast<uint4*>(address);  // NOLINT(performance-no-int-to-ptr)
 #pragma unroll
       for (int i = 0; i < kWords; i += 4) {
-        reinterpret_cast<uint4*>(target)[i / 4] =
-            make_uint4(words[i], words[i + 1], words[i + 2], words[i + 3]);
+        vectors[i / 4] = make_uint4(words[i], words[i + 1], words[i + 2], words[i + 3]);
       }
     }
   }
@@ -119,11 +133,45 @@ struct Pack {
   unsigned words[kWords];
 };
 
+// Widen and Round for several packs, with one branch on the dtype.
 template <class Bits, int kCount, int kLoads>
 __device__ __forceinline__ void WidenPacks(DType dtype, const Pack<Bits, kCount> (&packs)[kLoads],
                                            float* values) {
+  WithKnownDType<Bits>(dtype, [&](DType known) {
 #pragma unroll
-  for (int i = 0; i < kLoads; ++i) packs[i].Widen(dtype, values + i * kCount);
+    for (int i = 0; i < kLoads; ++i) packs[i].Widen(known, values + i * kCount);
+  });
+}
+
+template <class Bits, int kCount, int kLoads>
+__device__ __forceinline__ void RoundPacks(DType dtype, const float* values,
+                                           Pack<Bits, kCount> (&packs)[kLoads]) {
+  WithKnownDType<Bits>(dtype, [&](DType known) {
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      packs[i] = Pack<Bits, kCount>::Round(known, values + i * kCount);
+    }
+  });
+}
+
+// Moves the first `count` packs, which lie `step` elements apart. Loads leave the others zero.
+template <class Bits, int kCount, int kLoads, class Step>
+__device__ __forceinline__ void LoadSpaced(const Bits* source, Step step, int count,
+                                           Pack<Bits, kCount> (&packs)[kLoads]) {
+#pragma unroll
+  for (int i = 0; i < kLoads; ++i, source += step) {
+    packs[i] = {};
+    if (i < count) packs[i] = Pack<Bits, kCount>::Load(source, 0);
+  }
+}
+
+template <class Bits, int kCount, int kLoads, class Step>
+__device__ __forceinline__ void StoreSpaced(Bits* target, Step step, int count,
+                                            const Pack<Bits, kCount> (&packs)[kLoads]) {
+#pragma unroll
+  for (int i = 0; i < kLoads; ++i, target += step) {
+    if (i < count) packs[i].Store(target, 0);
+  }
 }
 
 }  // namespace reprise::gpu::tensor

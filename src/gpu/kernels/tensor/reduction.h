@@ -9,10 +9,19 @@
 
 namespace reprise::gpu::tensor {
 
+// A reducer's State combines in any order. Its Run is cheaper, but takes terms only in the order of
+// their positions.
 struct Summing {
   using State = float;
 
-  __device__ static State Of(float term, unsigned /*position*/) { return term; }
+  struct Run {
+    __device__ static Run From(unsigned /*position*/) { return {0}; }
+    __device__ void Add(float term, unsigned /*position*/) { sum += term; }
+    __device__ State End() const { return sum; }
+
+    float sum;
+  };
+
   __device__ State operator()(State a, State b) const { return a + b; }
   __device__ static float Value(State sum) { return sum; }
   __device__ static unsigned Position(State /*sum*/) { return 0; }
@@ -22,11 +31,25 @@ struct Summing {
 struct Ranking {
   using State = uint64_t;
 
-  __device__ static State Of(float term, unsigned position) {
-    const unsigned bits = __float_as_uint(term + 0.0F);  // Which makes 0 of -0.
-    const unsigned rank = IsNan(term) ? ~0U : bits ^ (static_cast<int>(bits) < 0 ? ~0U : kSign);
-    return uint64_t{rank} << 32 | ~position;
-  }
+  struct Run {
+    __device__ static Run From(unsigned position) { return {MinusInfinity(), position}; }
+
+    __device__ void Add(float term, unsigned position) {
+      if (term <= best || IsNan(best)) return;
+      best = term;
+      at = position;
+    }
+
+    __device__ State End() const {
+      const unsigned bits = __float_as_uint(best + 0.0F);  // Which makes 0 of -0.
+      const unsigned rank = IsNan(best) ? ~0U : bits ^ (static_cast<int>(bits) < 0 ? ~0U : kSign);
+      return uint64_t{rank} << 32 | ~at;
+    }
+
+    float best;
+    unsigned at;
+  };
+
   __device__ State operator()(State a, State b) const { return a > b ? a : b; }
   __device__ static float Value(State best) {
     const auto rank = static_cast<unsigned>(best >> 32);
@@ -39,14 +62,21 @@ struct Ranking {
 
 // Packs that a thread has in flight.
 template <int kCount>
-inline constexpr int kReduceLoads = kCount == 1 ? 8 : 4;
-inline constexpr int kColumnThreads = 256;
+inline constexpr int kReduceLoads = kCount == 1 ? 16 : 4;
+inline constexpr int kReduceThreads = 256;
 
 // Where results go. For both reducers, a State of 0 stands for no terms.
 struct ReduceOutput {
   template <class Reducer>
   __device__ __forceinline__ float Value(typename Reducer::State state) const {
     return divisor == 1 ? Reducer::Value(state) : Reducer::Value(state) / divisor;
+  }
+
+  // The bits of a result in f32 or i32.
+  template <class Reducer>
+  __device__ __forceinline__ unsigned Word(typename Reducer::State state) const {
+    return y.dtype == DType::kI32 ? Reducer::Position(state)
+                                  : __float_as_uint(Value<Reducer>(state));
   }
 
   template <class Reducer>
@@ -85,22 +115,28 @@ __device__ __forceinline__ void FoldTask(const RowReduceArgs& args, const Bits* 
   using Params = backend::ReduceParams;
   Pack<Bits, kCount> packs[kLoads];
   LoadPacks(x, cursor, Params::kX, packs);
+  float terms[kLoads * kCount];
+  WidenPacks(args.x.dtype, packs, terms);
+  const auto first = static_cast<unsigned>(cursor.offsets[Params::kPosition]);
+  const auto step = static_cast<unsigned>(cursor.steps[Params::kPosition]);
   const auto stride = static_cast<unsigned>(args.terms.stride(Params::kPosition));
+  // Positions rise within a pack and from pack to pack, but packs may interleave.
+  constexpr int kRunPacks = kCount == 1 ? kLoads : 1;  // NOLINT(bugprone-branch-clone)
 #pragma unroll
-  for (int i = 0; i < kLoads; ++i) {
-    float terms[kCount];
-    packs[i].Widen(args.x.dtype, terms);
-    const auto position = static_cast<unsigned>(cursor.At(Params::kPosition, i));
-    auto pack = Reducer::Of(terms[0], position);
+  for (int start = 0; start < kLoads; start += kRunPacks) {
+    auto run = Reducer::Run::From(first + start * step);
 #pragma unroll
-    for (int e = 1; e < kCount; ++e)
-      pack = Reducer()(pack, Reducer::Of(terms[e], position + e * stride));
-    if (i < cursor.packs) state = Reducer()(state, pack);
+    for (int e = start * kCount; e < (start + kRunPacks) * kCount; ++e) {
+      if (kCount > 1 || e < cursor.packs) {
+        run.Add(terms[e], first + e / kCount * step + e % kCount * stride);
+      }
+    }
+    if (start < cursor.packs) state = Reducer()(state, run.End());
   }
 }
 
 template <class Schedule, class Reducer, class Bits, int kCount>
-__global__ __launch_bounds__(kMaxBlockThreads) void ReduceRows(const RowReduceArgs args) {
+__global__ __launch_bounds__(kReduceThreads, 4) void ReduceRows(const RowReduceArgs args) {
   using State = typename Reducer::State;
   Schedule::ReleaseNext();
   const ReduceOutput& output = args.output;
@@ -109,15 +145,14 @@ __global__ __launch_bounds__(kMaxBlockThreads) void ReduceRows(const RowReduceAr
   int64_t starts[2];
   args.kept.Find(min(index, output.count - 1), starts);
   const Bits* const x = static_cast<const Bits*>(args.x.data) + starts[backend::ReduceParams::kX];
-  const int64_t first = (split << args.team.bits) + args.team.lane();
-  const int64_t step = output.splits.value << args.team.bits;
+  const int64_t first = split * args.team.size() + args.team.lane();
+  const int64_t step = output.splits.value * args.team.size();
 
   Schedule::WaitForPrevious();
   State state = 0;
 #pragma unroll 1
   for (int64_t task = first; task < args.terms.tasks(); task += step) {
-    FoldTask<Reducer, Bits, kCount, kReduceLoads<kCount>>(args, x, args.terms.Task<kCount>(task),
-                                                          state);
+    FoldTask<Reducer, Bits, kCount, kReduceLoads<kCount>>(args, x, args.terms.Task(task), state);
   }
   if constexpr (kCount > 1) {
 #pragma unroll 1
@@ -125,10 +160,11 @@ __global__ __launch_bounds__(kMaxBlockThreads) void ReduceRows(const RowReduceAr
       FoldTask<Reducer, Bits, 1, 1>(args, x, args.terms.TailElement(term), state);
     }
   }
-  state = args.team.Reduce(state, Reducer());
+  state = args.team.Reduce(state, State{0}, Reducer());
   if (args.team.lane() != 0 || index >= output.count) return;
-  if (output.splits.value == 1)
+  if (output.splits.value == 1) {
     return output.Store<Reducer>(starts[backend::ReduceParams::kY], state);
+  }
   output.Partial<State>(index, split) = state;
 }
 
@@ -140,50 +176,56 @@ struct ColumnReduceArgs {
   bool stores_packs;
   backend::Elements x;
   int64_t terms, term_stride;
+  Divisor step;    // Between the terms of one thread.
   Divisor strips;  // The blocks of one split.
   Sweep<2> kept;
 };
 
 template <class Schedule, class Reducer, class Bits, int kCount>
-__global__ __launch_bounds__(kColumnThreads) void ReduceColumns(const ColumnReduceArgs args) {
+__global__ __launch_bounds__(kReduceThreads, 4) void ReduceColumns(const ColumnReduceArgs args) {
   using Params = backend::ReduceParams;
   using State = typename Reducer::State;
   constexpr int kLoads = kReduceLoads<kCount>;
-  __shared__ State shared[kCount][kColumnThreads / 2];
+  __shared__ State shared[kCount][kReduceThreads / 2];
   Schedule::ReleaseNext();
   const ReduceOutput& output = args.output;
   const int thread = static_cast<int>(threadIdx.x);
-  const int lanes = kColumnThreads >> args.slice_bits;
+  const int lanes = kReduceThreads >> args.slice_bits;
   int64_t split = blockIdx.x;
   const int64_t task = args.strips.Split(split) * lanes + (thread & (lanes - 1));
-  const Cursor<2> cursor = args.kept.Task<kCount>(task);
-  const int64_t terms = cursor.packs == 0 ? 0 : args.terms;
-  const int64_t step = output.splits.value << args.slice_bits;
-  int64_t term = (split << args.slice_bits) + (thread << args.slice_bits) / kColumnThreads;
+  const Cursor<2> cursor = args.kept.Task(task);
+  const int64_t step = args.step.value;
+  int64_t term = (split << args.slice_bits) + (thread << args.slice_bits) / kReduceThreads;
 
   Schedule::WaitForPrevious();
-  State states[kCount] = {};
+  typename Reducer::Run runs[kCount];
+#pragma unroll
+  for (auto& run : runs) run = Reducer::Run::From(static_cast<unsigned>(term));
+  // How many terms this thread has.
+  int64_t left = cursor.packs == 0 ? 0 : args.terms - term + step - 1;
+  args.step.Split(left);
+  const bool has_terms = left > 0;
+  const Bits* const x = static_cast<const Bits*>(args.x.data) + cursor.offsets[Params::kX];
 #pragma unroll 1
-  for (; term < terms; term += kLoads * step) {
-    const int64_t start = cursor.offsets[Params::kX] + term * args.term_stride;
-    Pack<Bits, kCount> packs[kLoads] = {};
+  for (; left > 0; left -= kLoads, term += kLoads * step) {
+    const auto count = static_cast<int>(min(left, int64_t{kLoads}));
+    Pack<Bits, kCount> packs[kLoads];
+    LoadSpaced(x + term * args.term_stride, step * args.term_stride, count, packs);
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      if (term + i * step < terms)
-        packs[i] = Pack<Bits, kCount>::Load(args.x.data, start + i * step * args.term_stride);
-    }
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      if (term + i * step >= terms) break;
+      if (i >= count) continue;
       float values[kCount];
       packs[i].Widen(args.x.dtype, values);
 #pragma unroll
-      for (int e = 0; e < kCount; ++e)
-        states[e] =
-            Reducer()(states[e], Reducer::Of(values[e], static_cast<unsigned>(term + i * step)));
+      for (int e = 0; e < kCount; ++e) {
+        runs[e].Add(values[e], static_cast<unsigned>(term + i * step));
+      }
     }
   }
-  for (int half = kColumnThreads / 2; half >= lanes; half /= 2) {
+  State states[kCount];
+#pragma unroll
+  for (int e = 0; e < kCount; ++e) states[e] = has_terms ? runs[e].End() : 0;
+  for (int half = kReduceThreads / 2; half >= lanes; half /= 2) {
     if (thread >= half && thread < 2 * half) {
 #pragma unroll
       for (int e = 0; e < kCount; ++e) shared[e][thread - half] = states[e];
@@ -198,11 +240,15 @@ __global__ __launch_bounds__(kColumnThreads) void ReduceColumns(const ColumnRedu
   if (thread >= lanes || cursor.packs == 0) return;
 
   if (args.stores_packs) {
+    const int64_t offset = cursor.offsets[Params::kY];
+    if (output.y.dtype == DType::kF32 || output.y.dtype == DType::kI32) {
+      return Pack<uint32_t, kCount>::Of([&](int e) { return output.Word<Reducer>(states[e]); })
+          .Store(output.y.data, offset);
+    }
     float values[kCount];
 #pragma unroll
     for (int e = 0; e < kCount; ++e) values[e] = output.Value<Reducer>(states[e]);
-    return Pack<Bits, kCount>::Round(output.y.dtype, values)
-        .Store(output.y.data, cursor.offsets[Params::kY]);
+    return Pack<Bits, kCount>::Round(output.y.dtype, values).Store(output.y.data, offset);
   }
 #pragma unroll
   for (int e = 0; e < kCount; ++e) {
@@ -235,9 +281,10 @@ __global__ __launch_bounds__(kMaxBlockThreads) void CombineSplits(const SplitArg
   for (int64_t split = args.team.lane(); split < output.splits.value; split += args.team.size()) {
     state = Reducer()(state, output.Partial<State>(index, split));
   }
-  state = args.team.Reduce(state, Reducer());
-  if (args.team.lane() == 0 && args.team.index() == index)
+  state = args.team.Reduce(state, State{0}, Reducer());
+  if (args.team.lane() == 0 && args.team.index() == index) {
     output.Store<Reducer>(starts[backend::ReduceParams::kY], state);
+  }
 }
 
 // How the terms of each output are shared out: among the threads of a team, and then among splits.
@@ -258,20 +305,21 @@ struct ReduceCut {
     const int64_t rounds = columns ? DivideUp<int64_t>(p.reduced.Count(), loads) : sweep.tasks();
     // Threads on neighbouring memory should cover whole cache lines.
     const int64_t line = wide ? 8 : kGroupLanes;
-    const int64_t wanted = std::min(
-        rounds,
-        std::max<int64_t>(DivideUp(2 * ThreadsToFill(device), jobs), columns ? 1 : kGroupLanes));
-    team = {BitsFor(wanted, columns ? kColumnThreads >> BitsFor(jobs, line) : kMaxBlockThreads)};
+    const int64_t filling = std::max<int64_t>(ThreadsToFill(device) / jobs, 1);
+    const int64_t wanted = std::min(rounds, std::max<int64_t>(filling, columns ? 1 : kGroupLanes));
+    const int64_t most = kReduceThreads >> (columns ? BitsFor(jobs, line) : 0);
+    // Rounded down unless the terms run out, so that all blocks fit the device at once.
+    team_bits = BitsFor(wanted == rounds ? wanted : wanted / 2 + 1, most);
     // A second launch costs about as much as this many more rounds of loads.
     constexpr int64_t kRoundsPerLaunch = 4;
     splits =
-        rounds <= kRoundsPerLaunch * team.size() ? 1 : std::max<int64_t>(wanted >> team.bits, 1);
+        rounds <= kRoundsPerLaunch << team_bits ? 1 : std::max<int64_t>(wanted >> team_bits, 1);
   }
 
   bool columns;
   int count = 1;   // The size of a pack.
   Sweep<2> sweep;  // Over the axes that neighbouring threads take.
-  Team team = {};
+  int team_bits = 0;
   int64_t splits = 1;
 };
 
@@ -282,25 +330,26 @@ inline size_t ReduceScratch(const backend::ReduceParams& p, const DeviceProperti
 
 template <class Schedule, class Reducer, class Bits>
 backend::Result LaunchSplits(const backend::ReduceParams& p, const ReduceCut& cut,
-                             const ReduceOutput& output, void* stream) {
+                             const ReduceOutput& output, const backend::KernelContext& context) {
   constexpr int kWide = kVectorSize<Bits>;
   if (!cut.columns) {
-    return Schedule::Launch(
-        cut.count == 1 ? &ReduceRows<Schedule, Reducer, Bits, 1>
-                       : &ReduceRows<Schedule, Reducer, Bits, kWide>,
-        {cut.team.BlocksFor(output.count * cut.splits), cut.team.BlockThreads()}, stream,
-        RowReduceArgs{output, cut.team, p.x, Locator<2>(p.kept), cut.sweep});
+    const Team team(1 << cut.team_bits, *context.properties);
+    return Schedule::Launch(cut.count == 1 ? &ReduceRows<Schedule, Reducer, Bits, 1>
+                                           : &ReduceRows<Schedule, Reducer, Bits, kWide>,
+                            team.ShapeFor(output.count * cut.splits), context.stream,
+                            RowReduceArgs{output, team, p.x, Locator<2>(p.kept), cut.sweep});
   }
-  const auto strips = DivideUp<int64_t>(cut.sweep.tasks(), kColumnThreads >> cut.team.bits);
-  const bool stores_packs = cut.splits == 1 && p.y.dtype == p.x.dtype &&
-                            LiesInPacks(p.kept, backend::ReduceParams::kY, p.y, cut.count);
+  const auto strips = DivideUp<int64_t>(cut.sweep.tasks(), kReduceThreads >> cut.team_bits);
+  const bool stores_packs =
+      cut.splits == 1 && LiesInPacks(p.kept, backend::ReduceParams::kY, p.y, cut.count);
   const auto& axis = p.reduced.axes[0];
   return Schedule::Launch(
       cut.count == 1 ? &ReduceColumns<Schedule, Reducer, Bits, 1>
                      : &ReduceColumns<Schedule, Reducer, Bits, kWide>,
-      {static_cast<unsigned>(strips * cut.splits), kColumnThreads}, stream,
-      ColumnReduceArgs{output, cut.team.bits, stores_packs, p.x, axis.size,
-                       axis.strides[backend::ReduceParams::kX], Divisor::Of(strips), cut.sweep});
+      {static_cast<unsigned>(strips * cut.splits), kReduceThreads}, context.stream,
+      ColumnReduceArgs{output, cut.team_bits, stores_packs, p.x, axis.size,
+                       axis.strides[backend::ReduceParams::kX],
+                       Divisor::Of(cut.splits << cut.team_bits), Divisor::Of(strips), cut.sweep});
 }
 
 template <class Schedule, class Reducer>
@@ -311,13 +360,12 @@ backend::Result LaunchReducer(const backend::ReduceParams& p,
   const ReduceOutput output = {p.y, static_cast<float>(divisor), p.kept.Count(),
                                Divisor::Of(cut.splits), context.scratch};
   const backend::Result result = VisitBits(p.x.dtype, [&](auto bits) {
-    return LaunchSplits<Schedule, Reducer, decltype(bits)>(p, cut, output, context.stream);
+    return LaunchSplits<Schedule, Reducer, decltype(bits)>(p, cut, output, context);
   });
   if (!result.ok() || cut.splits == 1) return result;
-  const Team team = {BitsFor(cut.splits, kMaxBlockThreads)};
-  return Schedule::Launch(&CombineSplits<Schedule, Reducer>,
-                          {team.BlocksFor(output.count), team.BlockThreads()}, context.stream,
-                          SplitArgs{output, team, Locator<2>(p.kept)});
+  const Team team(cut.splits, *context.properties);
+  return Schedule::Launch(&CombineSplits<Schedule, Reducer>, team.ShapeFor(output.count),
+                          context.stream, SplitArgs{output, team, Locator<2>(p.kept)});
 }
 
 template <class Schedule>

@@ -17,29 +17,30 @@ struct SoftmaxArgs {
   Locator<4> rows;
 };
 
-// Applies the mask to the first `count` of a thread's packs.
 template <class MaskBits, int kCount, int kLoads>
 __device__ __forceinline__ void MaskLogits(const SoftmaxArgs& args, int64_t start,
-                                           const RowShare& share, int count, float* logits) {
+                                           const RowShare& share, float* logits) {
   // As many loads at once as there are registers for.
   constexpr int kAtOnce = sizeof(MaskBits) * kCount > sizeof(uint4) ? (kLoads + 1) / 2 : kLoads;
-  const bool hides = sizeof(MaskBits) == 4 && args.mask.dtype == DType::kI32;
+  const int64_t stride = kCount > 1 ? 1 : args.mask_stride;
+  const auto* const mask =
+      static_cast<const MaskBits*>(args.mask.data) + start + share.first * stride;
 #pragma unroll
-  for (int first = 0; first < kLoads; first += kAtOnce) {
-    Pack<MaskBits, kCount> packs[kAtOnce] = {};
+  for (int first = 0; first < kLoads; first += kAtOnce, logits += kAtOnce * kCount) {
+    Pack<MaskBits, kCount> packs[kAtOnce];
+    LoadSpaced(mask + first * share.step * stride, share.step * stride, share.packs - first, packs);
+    if (sizeof(MaskBits) == 4 && args.mask.dtype == DType::kI32) {
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      const int64_t at = start + share.Column(first + i) * (kCount > 1 ? 1 : args.mask_stride);
-      if (first + i < count) packs[i] = Pack<MaskBits, kCount>::Load(args.mask.data, at);
-    }
+      for (int e = 0; e < kAtOnce * kCount; ++e) {
+        if (packs[e / kCount][e % kCount] == 0) logits[e] = MinusInfinity();
+      }
+    } else {
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      float terms[kCount];
-      packs[i].Widen(args.mask.dtype, terms);
+      for (int i = 0; i < kAtOnce; ++i) {
+        float terms[kCount];
+        packs[i].Widen(args.mask.dtype, terms);
 #pragma unroll
-      for (int e = 0; e < kCount; ++e) {
-        float& logit = logits[(first + i) * kCount + e];
-        logit = !hides ? logit + terms[e] : packs[i][e] != 0 ? logit : MinusInfinity();
+        for (int e = 0; e < kCount; ++e) logits[i * kCount + e] += terms[e];
       }
     }
   }
@@ -62,58 +63,72 @@ __global__ __launch_bounds__(kMaxBlockThreads, 2) void SoftmaxRows(const Softmax
   const int64_t ahead = args.seen + starts[Params::kQuery] - share.first;
   const auto seen =
       static_cast<int>(max(min(ahead, int64_t{share.packs * share.step}), int64_t{0}));
-  const int count = ((seen + share.step - 1) / kCount) >> plan.team.bits;
+  RowShare shown = share;
+  shown.packs = plan.PacksWithin(seen);
 
   Schedule::WaitForPrevious();
   Pack<Bits, kCount> packs[kLoads];
-  LoadShare(args.x.data, starts[Params::kX], share, count, packs);
+  LoadShare(args.x.data, starts[Params::kX], shown, packs);
   float values[kLoads * kCount];
   WidenPacks(args.x.dtype, packs, values);
 #pragma unroll
   for (float& value : values) value *= args.scale;
   if (args.mask.data != nullptr) {
     if (sizeof(Bits) == 2 && args.mask.dtype == args.x.dtype) {
-      MaskLogits<Bits, kCount, kLoads>(args, starts[Params::kMask], share, count, values);
+      MaskLogits<Bits, kCount, kLoads>(args, starts[Params::kMask], shown, values);
     } else {
-      MaskLogits<uint32_t, kCount, kLoads>(args, starts[Params::kMask], share, count, values);
+      MaskLogits<uint32_t, kCount, kLoads>(args, starts[Params::kMask], shown, values);
     }
   }
   float highest = MinusInfinity();
 #pragma unroll
   for (int i = 0; i < kLoads; ++i) {
+    float* const pack = values + i * kCount;
     const int visible = seen - i * share.step;
+    if (visible < kCount) {
 #pragma unroll
-    for (int e = 0; e < kCount; ++e) {
-      float& value = values[i * kCount + e];
-      if (e >= visible) value = MinusInfinity();
-      highest = fmaxf(highest, value);
+      for (int e = 0; e < kCount; ++e) pack[e] = e < visible ? pack[e] : MinusInfinity();
     }
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) highest = fmaxf(highest, pack[e]);
   }
 
-  const bool combines = plan.phase == RowPhase::kWrite;
+  const bool measures = plan.phase != RowPhase::kWrite;
   highest =
-      combines ? plan.OverMeasures(
-                     share, [](float2 part, int64_t) { return part.x; }, MinusInfinity(), Maximum())
-               : plan.team.Reduce(highest, Maximum());
+      measures ? plan.team.Reduce(highest, MinusInfinity(), Maximum()) : plan.MeasureOf(share).x;
   const float shift = ShiftFor(highest);
   float total = 0;
 #pragma unroll
-  for (float& value : values) {
-    value = __expf(value - shift);
-    total += value;
+  for (int i = 0; i < kLoads; ++i) {
+    float* const pack = values + i * kCount;
+    // Half of a causal row is hidden, and needs no powers.
+    if (kCount > 1 && i >= shown.packs) {
+#pragma unroll
+      for (int e = 0; e < kCount; ++e) pack[e] = 0;
+      continue;
+    }
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) {
+      pack[e] = __expf(pack[e] - shift);
+      total += pack[e];
+    }
   }
-  total = combines
-              ? plan.OverMeasures(
-                    share, [&](float2 part, int64_t) { return part.y * __expf(part.x - shift); })
-              : plan.team.Reduce(total);
-  if (plan.phase == RowPhase::kMeasure) return plan.SaveMeasure(share, highest, total);
+  float weight = 1;  // Of this segment's powers, in the row's.
+  if (measures) {
+    total = plan.team.Reduce(total);
+    if (plan.EndsWithMeasure(share, highest, total)) return;
+  } else {
+    const float row_shift = ShiftFor(plan.OverMeasures(
+        share, [](float2 part, int64_t) { return part.x; }, MinusInfinity(), Maximum()));
+    total = plan.OverMeasures(
+        share, [&](float2 part, int64_t) { return part.y * __expf(part.x - row_shift); });
+    weight = __expf(highest - row_shift);
+  }
 
-  const float factor = total == 0 ? 0 : __fdividef(1.0F, total);
+  const float factor = total == 0 ? 0 : __fdividef(weight, total);
 #pragma unroll
   for (float& value : values) value *= factor;
-#pragma unroll
-  for (int i = 0; i < kLoads; ++i)
-    packs[i] = Pack<Bits, kCount>::Round(args.y.dtype, values + i * kCount);
+  RoundPacks(args.y.dtype, values, packs);
   StoreShare(args.y.data, starts[Params::kY], share, packs);
 }
 
@@ -133,10 +148,9 @@ backend::Result LaunchSoftmax(const backend::SoftmaxParams& p,
   const RowCut cut = CutOf(p, *context.properties);
   const auto kernel = VisitBits(p.x.dtype, [&](auto bits) {
     using Bits = decltype(bits);
-    if (cut.loads == kNarrowRowLoads) return &SoftmaxRows<Schedule, Bits, 1, kNarrowRowLoads>;
-    if (cut.loads == kWideRowLoads)
-      return &SoftmaxRows<Schedule, Bits, kVectorSize<Bits>, kWideRowLoads>;
-    return &SoftmaxRows<Schedule, Bits, kVectorSize<Bits>, 1>;
+    return cut.VisitForm<Bits>([](auto count, auto loads) {
+      return &SoftmaxRows<Schedule, Bits, decltype(count)::value, decltype(loads)::value>;
+    });
   });
   return LaunchRows<Schedule>(kernel,
                               SoftmaxArgs{{cut, context.scratch},

@@ -31,14 +31,23 @@ struct Divisor {
     return {value, static_cast<uint32_t>(DivideUp<int64_t>(int64_t{1} << shift, value)), shift};
   }
 
-  // Leaves the quotient in `index`, and returns the remainder.
+  // These leave the quotient in `index`, and return the remainder.
+  __device__ __forceinline__ uint32_t Split(uint32_t& index) const {
+    const uint32_t dividend = index;  // At most INT32_MAX.
+    index = static_cast<uint32_t>(uint64_t{dividend} * multiplier >> shift);
+    return dividend - index * static_cast<uint32_t>(value);
+  }
+
   __device__ __forceinline__ int64_t Split(int64_t& index) const {
     const int64_t dividend = index;
-    index =
-        dividend > INT32_MAX
-            ? dividend / value
-            : static_cast<int64_t>(uint64_t{static_cast<uint32_t>(dividend)} * multiplier >> shift);
-    return dividend - index * value;
+    if (dividend > INT32_MAX) {
+      index = dividend / value;
+      return dividend - index * value;
+    }
+    auto quotient = static_cast<uint32_t>(dividend);
+    const uint32_t remainder = Split(quotient);
+    index = quotient;
+    return remainder;
   }
 
   int64_t value;
@@ -63,17 +72,11 @@ class Locator {
     }
   }
 
-  __device__ __forceinline__ void Find(int64_t index, int64_t (&offsets)[kOperands]) const {
-#pragma unroll
-    for (int64_t& offset : offsets) offset = 0;
-#pragma unroll 1
-    for (int axis = 0; axis < inner_axes_; ++axis) {
-      const int64_t along = inner_[axis].size.Split(index);
-#pragma unroll
-      for (int i = 0; i < kOperands; ++i) offsets[i] += along * inner_[axis].strides[i];
-    }
-#pragma unroll
-    for (int i = 0; i < kOperands; ++i) offsets[i] += index * outer_strides_[i];
+  // Also returns how far along the `marked` axis the index is.
+  __device__ __forceinline__ int64_t Find(int64_t index, int64_t (&offsets)[kOperands],
+                                          int marked = 0) const {
+    return index > INT32_MAX ? Walk(index, offsets, marked)
+                             : Walk(static_cast<uint32_t>(index), offsets, marked);
   }
 
  private:
@@ -81,6 +84,24 @@ class Locator {
     Divisor size;
     int64_t strides[kOperands];
   };
+
+  template <class Index>
+  __device__ __forceinline__ Index Walk(Index index, int64_t (&offsets)[kOperands],
+                                        int marked) const {
+    Index along_marked = 0;
+#pragma unroll
+    for (int64_t& offset : offsets) offset = 0;
+#pragma unroll 1
+    for (int axis = 0; axis < inner_axes_; ++axis) {
+      const Index along = inner_[axis].size.Split(index);
+      if (axis == marked) along_marked = along;
+#pragma unroll
+      for (int i = 0; i < kOperands; ++i) offsets[i] += along * inner_[axis].strides[i];
+    }
+#pragma unroll
+    for (int i = 0; i < kOperands; ++i) offsets[i] += index * outer_strides_[i];
+    return marked == inner_axes_ ? index : along_marked;
+  }
 
   int inner_axes_ = 0;
   int64_t outer_strides_[kOperands] = {};
@@ -93,8 +114,9 @@ bool StartsPacks(const backend::Strided<kOperands>& shape, int first, int operan
                  const backend::Elements& elements, int count) {
   const size_t bytes = std::min(count * SizeOf(elements.dtype), sizeof(uint4));
   auto bits = reinterpret_cast<uintptr_t>(elements.data);
-  for (int axis = first; axis < shape.rank; ++axis)
+  for (int axis = first; axis < shape.rank; ++axis) {
     bits |= shape.axes[axis].strides[operand] * SizeOf(elements.dtype);
+  }
   return bits % bytes == 0;
 }
 
@@ -111,7 +133,7 @@ bool CutsIntoPacks(const backend::Strided<kOperands>& shape, int count) {
   return shape.axes[0].size % count == 0 || (shape.rank == 1 && shape.axes[0].size > count);
 }
 
-// The packs of one task, all on one line of the first axis.
+// The packs of one task, which are evenly spaced.
 template <int kOperands>
 struct Cursor {
   __device__ __forceinline__ int64_t At(int operand, int pack) const {
@@ -124,119 +146,146 @@ struct Cursor {
 };
 
 // Cuts a shape into tasks of up to `loads` packs of `count` elements. Neighbouring tasks have
-// neighbouring packs, and a task pays for its divisions once.
+// neighbouring packs. A task's own are spread along one axis, so it pays for its divisions once.
 template <int kOperands>
 class Sweep {
  public:
   Sweep() = default;
 
-  Sweep(const backend::Strided<kOperands>& shape, int count, int loads) : lines_(shape, 1) {
-    const int64_t packs = shape.axes[0].size / count;
-    const int64_t lanes = DivideUp<int64_t>(packs, loads);
-    lanes_ = Divisor::Of(lanes);
-    tasks_ = lanes * shape.Count(1);
-    fewest_packs_ = static_cast<int>(packs / lanes);
-    fuller_lanes_ = packs % lanes;
-    tail_start_ = packs * count;
-    tail_ = static_cast<int>(shape.axes[0].size % count);
+  Sweep(backend::Strided<kOperands> shape, int count, int loads) {
+    auto& first = shape.axes[0];
+    tail_ = static_cast<int>(first.size % count);
+    tail_start_ = first.size - tail_;
+    first.size /= count;
     for (int i = 0; i < kOperands; ++i) {
-      strides_[i] = shape.axes[0].strides[i];
-      steps_[i] = strides_[i] * count * lanes;
+      strides_[i] = first.strides[i];
+      first.strides[i] *= count;
     }
+    // Spreading along a short first axis would break up the runs that neighbours read together.
+    for (int axis = 1; axis < shape.rank && first.size < kGroupLanes * loads; ++axis) {
+      if (shape.axes[axis].size >= std::min<int64_t>(4 * loads, shape.axes[spread_].size)) {
+        spread_ = axis;
+      }
+    }
+    auto& spread = shape.axes[spread_];
+    const int64_t lanes = DivideUp<int64_t>(spread.size, loads);
+    fewest_packs_ = static_cast<int>(spread.size / lanes);
+    fuller_lanes_ = spread.size % lanes;
+    for (int i = 0; i < kOperands; ++i) steps_[i] = spread.strides[i] * lanes;
+    spread.size = lanes;
+    tasks_ = shape.Count();
+    locator_ = Locator<kOperands>(shape);
   }
 
   REPRISE_HOST_DEVICE int64_t tasks() const { return tasks_; }
   // How many elements follow the last whole pack. Only a shape of one axis may have any.
   __device__ int tail() const { return tail_; }
-  __device__ int64_t stride(int operand) const { return strides_[operand]; }
+  __device__ int64_t stride(int operand) const { return strides_[operand]; }  // Within a pack.
 
   // A task past the last has no packs.
-  template <int kCount>
   __device__ __forceinline__ Cursor<kOperands> Task(int64_t task) const {
     Cursor<kOperands> cursor;
-    const bool exists = task < tasks_;
-    const int64_t lane = lanes_.Split(task);
-    lines_.Find(task, cursor.offsets);
+    const int64_t lane = locator_.Find(task, cursor.offsets, spread_);
 #pragma unroll
-    for (int i = 0; i < kOperands; ++i) {
-      cursor.offsets[i] += lane * kCount * strides_[i];
-      cursor.steps[i] = steps_[i];
-    }
-    cursor.packs = exists ? fewest_packs_ + (lane < fuller_lanes_ ? 1 : 0) : 0;
+    for (int i = 0; i < kOperands; ++i) cursor.steps[i] = steps_[i];
+    cursor.packs = task < tasks_ ? fewest_packs_ + (lane < fuller_lanes_ ? 1 : 0) : 0;
     return cursor;
   }
 
   __device__ __forceinline__ Cursor<kOperands> TailElement(int64_t index) const {
     Cursor<kOperands> cursor = {{}, {}, 1};
 #pragma unroll
-    for (int i = 0; i < kOperands; ++i) {
-      cursor.offsets[i] = (tail_start_ + index) * strides_[i];
-      cursor.steps[i] = strides_[i];
-    }
+    for (int i = 0; i < kOperands; ++i) cursor.offsets[i] = (tail_start_ + index) * strides_[i];
     return cursor;
   }
 
  private:
-  Divisor lanes_ = {};  // The tasks on one line.
   int64_t tasks_ = 0;
-  int64_t fuller_lanes_ = 0;  // The first ones have one pack more than the fewest.
+  int64_t fuller_lanes_ = 0;  // The first of the spread axis have one pack more than the fewest.
   int64_t tail_start_ = 0;
+  int spread_ = 0;
   int fewest_packs_ = 0;
   int tail_ = 0;
   int64_t strides_[kOperands] = {};
   int64_t steps_[kOperands] = {};
-  Locator<kOperands> lines_;
+  Locator<kOperands> locator_;
 };
 
 // Starts all of a task's loads of one operand. Packs that do not exist are zero.
 template <class Bits, int kCount, int kLoads, int kOperands>
 __device__ __forceinline__ void LoadPacks(const void* data, const Cursor<kOperands>& cursor,
                                           int operand, Pack<Bits, kCount> (&packs)[kLoads]) {
-#pragma unroll
-  for (int i = 0; i < kLoads; ++i) {
-    packs[i] = {};
-    if (i < cursor.packs) packs[i] = Pack<Bits, kCount>::Load(data, cursor.At(operand, i));
-  }
+  LoadSpaced(static_cast<const Bits*>(data) + cursor.offsets[operand], cursor.steps[operand],
+             cursor.packs, packs);
 }
 
-// A team is an aligned run of threads, a power of two long, that shares a row.
-struct Team {
+template <class Bits, int kCount, int kLoads, int kOperands>
+__device__ __forceinline__ void StorePacks(void* data, const Cursor<kOperands>& cursor, int operand,
+                                           const Pack<Bits, kCount> (&packs)[kLoads]) {
+  StoreSpaced(static_cast<Bits*>(data) + cursor.offsets[operand], cursor.steps[operand],
+              cursor.packs, packs);
+}
+
+// A team is a run of threads that shares a row. Small ones are a power of two long, and share a
+// block. A larger one is any number of warps, and is the block.
+class Team {
+ public:
   static constexpr int kLeastBlock = 128;  // A whole number of warps on every device.
 
-  int BlockThreads() const { return std::max(size(), kLeastBlock); }
-  unsigned BlocksFor(int64_t teams) const {
-    return static_cast<unsigned>(DivideUp<int64_t>(teams << bits, BlockThreads()));
+  Team() = default;
+
+  // Of at least `threads`, or else of the largest block.
+  Team(int64_t threads, const DeviceProperties& device)
+      : bits_(BitsFor(threads, kMaxBlockThreads)), size_(1 << bits_) {
+    if (size_ > kLeastBlock && threads < size_) {
+      size_ = WholeWarps(static_cast<int>(threads), device);
+    }
+    in_block_ = std::max(kLeastBlock / size_, 1);
   }
 
-  REPRISE_HOST_DEVICE int size() const { return 1 << bits; }
-  __device__ int lane() const { return static_cast<int>(threadIdx.x) & (size() - 1); }
+  LaunchShape ShapeFor(int64_t teams) const {
+    return {static_cast<unsigned>(DivideUp<int64_t>(teams, in_block_)), size_ * in_block_};
+  }
+
+  REPRISE_HOST_DEVICE int size() const { return size_; }
+  __device__ int lane() const { return static_cast<int>(threadIdx.x) & ((1 << bits_) - 1); }
   __device__ int64_t index() const {
-    return (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> bits;
+    return int64_t{blockIdx.x} * in_block_ + (threadIdx.x >> bits_);
   }
 
-  // Every thread of the block must take part, and gets its own team's result.
+  // Every thread of the block must take part, and gets its own team's result. Combining a value
+  // with `nothing` leaves it as it is.
   template <class T, class Combine = Plus>
-  __device__ __forceinline__ T Reduce(T value, Combine combine = {}) const {
+  __device__ __forceinline__ T Reduce(T value, T nothing = 0, Combine combine = {}) const {
     __shared__ T partial[kMaxBlockGroups];
-    const auto among = [&](int lanes) {
+    const auto among = [&](unsigned lanes) {
 #pragma unroll
-      for (int mask = 1; mask < kGroupLanes; mask *= 2) {
-        if (mask < lanes) value = combine(value, ShuffleXor(value, mask));
+      for (unsigned mask = 1; mask < kGroupLanes; mask *= 2) {
+        if (mask < lanes) value = combine(value, ShuffleXor(value, static_cast<int>(mask)));
       }
     };
-    among(size());
-    const unsigned groups = size() / kGroupLanes;
-    if (groups <= 1) return value;
+    if (size_ < kGroupLanes) {
+      among(size_);
+      return value;
+    }
+    value = LaneReduce(value, combine);
+    if (size_ == kGroupLanes) return value;
+    const unsigned slots = (1U << bits_) / kGroupLanes;
     const unsigned group = threadIdx.x / kGroupLanes;
+    const unsigned slot = threadIdx.x & (slots - 1);
     __syncthreads();  // The previous call may still be reading.
     if (threadIdx.x % kGroupLanes == 0) partial[group] = value;
     __syncthreads();
-    value = partial[(group & ~(groups - 1)) + (threadIdx.x & (groups - 1))];
-    among(static_cast<int>(groups));
+    value = static_cast<int>(slot) * kGroupLanes < size_ ? partial[(group & ~(slots - 1)) + slot]
+                                                         : nothing;
+    among(slots);
     return value;
   }
 
-  int bits;
+ private:
+  int bits_ = 0;  // Of the size, rounded up to a power of two.
+  int size_ = 1;
+  int in_block_ = 1;
 };
 
 }  // namespace reprise::gpu::tensor

@@ -123,7 +123,7 @@ backend::Result LaunchConversion(const backend::MapParams& p,
   const Conversion<From, To> conversion = {p.y, p.a};
   backend::Strided<3> shape = p.shape;
   // A tile of a short axis would be mostly empty, and the cache serves its few lines well.
-  constexpr int64_t kLeastSide = 16;
+  constexpr int64_t kLeastSide = kTileSide / 2;
   if (!shape.PairWithFastestAxisOf(backend::MapParams::kA) ||
       std::min(shape.axes[0].size, shape.axes[1].size) < kLeastSide) {
     return LaunchSweep<Schedule>(conversion, p.shape, MapsInPacks(p, conversion.kWide), context);
@@ -145,8 +145,11 @@ backend::Result LaunchMap(const backend::MapParams& p, const backend::KernelCont
   return VisitBits(p.y.dtype, [&](auto to) {
     using To = decltype(to);
     if (p.kind != backend::MapKind::kConvert) {
-      return LaunchSweep<Schedule>(Arithmetic<To>{p.y, p.a, p.b, p.kind, p.activation}, p.shape,
-                                   MapsInPacks(p, Arithmetic<To>::kWide), context);
+      const bool wide = MapsInPacks(p, Arithmetic<To>::kWide);
+      const Arithmetic<To> arithmetic = {p.y, MapOperand::Of(p, backend::MapParams::kA, p.a),
+                                         MapOperand::Of(p, backend::MapParams::kB, p.b), p.kind,
+                                         p.activation};
+      return LaunchSweep<Schedule>(arithmetic, p.shape, wide, context);
     }
     return VisitBits(p.a.dtype, [&](auto from) {
       return LaunchConversion<Schedule, decltype(from), To>(p, context);
