@@ -96,8 +96,9 @@ TEST_F(Conv2dTest, LargeImagesGoInParts) {
                         x.view().Reshape({2, 1, kInput, kInput}), weight, options));
   Numbers expected;
   for (int64_t i = 0; i < 2 * kInput * kInput; ++i) {
-    if (i % kInput >= kTaps - 1 && i / kInput % kInput >= kTaps - 1)
+    if (i % kInput >= kTaps - 1 && i / kInput % kInput >= kTaps - 1) {
       expected.push_back(pixels[i] + 3);
+    }
   }
   EXPECT_TRUE(Matches(y.Read(), expected, {1e-6, 1e-6}));
 }

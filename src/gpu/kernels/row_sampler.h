@@ -65,8 +65,9 @@ struct RowSampler {
     int32_t seen[Part::kCount];
     part.Gather(counts, counts == nullptr ? 0 : params.logits.vocabulary, 0, seen);
 #pragma unroll
-    for (int i = 0; i < Part::kCount; ++i)
+    for (int i = 0; i < Part::kCount; ++i) {
       part.logits[i] = penalties.Apply(part.logits[i], seen[i]);
+    }
   }
 
   __device__ Draw DrawOf(float logit, int token, float peak) const {

@@ -29,8 +29,9 @@ __device__ __forceinline__ Key BoundOfSmallest(unsigned rank, int bits, Selectio
     const Key reach = bound - low;
     bits = max(bits - digit_bits, 0);
     for_each(bound, [&](Key key) {
-      if (key - low <= reach)
+      if (key - low <= reach) {
         atomicAdd(&bins.counts[static_cast<unsigned>((key - low) >> bits)], 1U);
+      }
     });
     __syncthreads();
     const unsigned own = bins.counts[threadIdx.x];

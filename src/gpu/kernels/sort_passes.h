@@ -114,8 +114,9 @@ __global__ __launch_bounds__(kSortTile<Entry> /
     const int skipped = own & (2 * length - 1);
     const int a = own - skipped;
     const int needed = min(length, pass.kept);
-    if (skipped < pass.kept)
+    if (skipped < pass.kept) {
       tile.Merge(a, a + needed, a + length, a + length + needed, skipped, run);
+    }
     tile.Replace(run);
   }
 
@@ -129,8 +130,9 @@ __global__ __launch_bounds__(kSortTile<Entry> /
          i += static_cast<int>(blockDim.x)) {
       const int row = i >> kept_bits;
       const int rank = i - (row << kept_bits);
-      if (rank < ranks)
+      if (rank < ranks) {
         store(EntryPlace{first_row + row, piece * pass.kept + rank}, tile[row * pass.span + rank]);
+      }
     }
   };
   if (sizeof(Entry) == sizeof(uint64_t) || pass.widened_index_bits == 0) {

@@ -133,8 +133,9 @@ struct CaseCounts {
 
   // Each step rounds to f32, so that the same logits tie.
   Numbers Penalised(Numbers logits, int64_t row, const SamplingSettings& s) const {
-    if (s.repetition_penalty == 1 && s.presence_penalty == 0 && s.frequency_penalty == 0)
+    if (s.repetition_penalty == 1 && s.presence_penalty == 0 && s.frequency_penalty == 0) {
       return logits;
+    }
     if (starts[row] < 0) return Numbers(width, kNan);
     for (int64_t token = 0; token < width; ++token) {
       const double entry = table->values[starts[row] + token];
@@ -289,8 +290,9 @@ REPRISE_CASES(LogProbability, 100) {
       wide ? c.Width("vocabulary", 20000, 300000) : c.Width("vocabulary", 2500, 5000);
   const Operand& logits = CaseLogits(c, rows, vocabulary);
   Numbers ids = c.Integers(rows, 0, vocabulary - 1);
-  for (double& id : ids)
+  for (double& id : ids) {
     id = c.Uniform() < 0.1 ? (c.Uniform() < 0.5 ? -1 : static_cast<double>(vocabulary)) : id;
+  }
   const Operand& tokens = c.Indices("tokens", ids);
   const Operand& out = c.Output("out", DType::kF32, {rows});
   c.Run([&] { return ops::LogProbability(c.stream(), out, logits, tokens); });
