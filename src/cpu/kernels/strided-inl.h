@@ -124,7 +124,7 @@ HWY_INLINE void WriteRun(const backend::Elements& elements, int64_t offset, int6
 // The sum of term(index) over [0, count), in blocks, so that a long one stays accurate.
 template <class Term>
 HWY_INLINE float SumOverRun(int64_t count, const Term& term) {
-  constexpr int64_t kBlock = 4096;
+  constexpr int64_t kBlock = 128 * kLanes;
   double total = 0;
   for (int64_t start = 0; start < count; start += kBlock) {
     Floats sum = Splat(0);
