@@ -96,7 +96,7 @@ def convert(
 
 @twin("Concat")
 def concat(shape: list[int], axis: int, lengths: list[int], dtype: torch.dtype) -> Call:
-    parts = [part.contiguous() for part in torch.randn(shape, dtype=dtype).split(lengths, axis)]
+    parts = [torch.randn(*shape[:axis], n, *shape[axis + 1 :], dtype=dtype) for n in lengths]
     return lambda: torch.cat(parts, axis)
 
 
