@@ -191,24 +191,25 @@ class WarpHeads {
   float total_ = 0;
 };
 
-// Merges two neighbouring elements of one head over `count` sources, which `parts_of` gives.
-template <class PartsOf>
-__device__ __forceinline__ PartialSoftmax<2> MergeSources(const PartsOf& parts_of, int count,
-                                                          int head, int element) {
-  // A batch's loads are all in flight together.
-  constexpr int kBatch = 8;
-  PartialSoftmax<2> merged;
+// Merges kCount neighbouring elements of one head over `count` sources, which `parts_of` gives. The
+// loads of kBatch sources are in flight together.
+template <int kCount, int kBatch, class PartsOf>
+__device__ __forceinline__ PartialSoftmax<kCount> MergeSources(const PartsOf& parts_of, int count,
+                                                               int head, int element) {
+  PartialSoftmax<kCount> merged;
 #pragma unroll 1
   for (int first = 0; first < count; first += kBatch) {
-    PartialSoftmax<2> sources[kBatch];
+    PartialSoftmax<kCount> sources[kBatch];
     float peak = -FLT_MAX;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       if (first + i >= count) continue;
       const auto& parts = parts_of(first + i);
-      sources[i] = {parts.peaks[head],
-                    parts.totals[head],
-                    {parts.sums[head][element], parts.sums[head][element + 1]}};
+      sources[i].peak = parts.peaks[head];
+      sources[i].total = parts.totals[head];
+      memcpy(sources[i].sums,
+             __builtin_assume_aligned(&parts.sums[head][element], sizeof(merged.sums)),
+             sizeof(merged.sums));
     }
 #pragma unroll
     for (const auto& source : sources) peak = fmaxf(peak, source.peak);
@@ -226,11 +227,10 @@ __device__ __forceinline__ void WriteHeads(const DecodeShared<T, kHeadSize>& sha
                                            SplitResult<kHeadSize>* results, int rank, int active,
                                            int group, int head_size, const T* gate, T* out) {
   const int thread = static_cast<int>(threadIdx.x);
-  const auto write = [&](int i, const PartialSoftmax<2>& merged) {
+  const auto write = [&](int i, float low, float high, float total) {
     if (i % kHeadSize >= head_size) return;
     const int at = i / kHeadSize * head_size + i % kHeadSize;
-    float pair[] = {__fdividef(merged.sums[0], merged.total),
-                    __fdividef(merged.sums[1], merged.total)};
+    float pair[] = {__fdividef(low, total), __fdividef(high, total)};
     if (gate != nullptr) {
       pair[0] = TimesSigmoid(pair[0], ToFloat(gate[at]));
       pair[1] = TimesSigmoid(pair[1], ToFloat(gate[at + 1]));
@@ -238,11 +238,11 @@ __device__ __forceinline__ void WriteHeads(const DecodeShared<T, kHeadSize>& sha
     *reinterpret_cast<unsigned*>(out + at) = PackPair<T>(pair[0], pair[1]);
   };
   for (int i = 2 * thread; i < group * kHeadSize; i += 2 * kDecodeThreads) {
-    const PartialSoftmax<2> merged = MergeSources(
+    const PartialSoftmax<2> merged = MergeSources<2, kDecodeWarps>(
         [&](int warp) -> auto& { return shared.warps[warp].heads; }, kDecodeWarps, i / kHeadSize,
         i % kHeadSize);
     if (active == 1) {
-      write(i, merged);
+      write(i, merged.sums[0], merged.sums[1], merged.total);
     } else {
       results[rank].heads.Put(i / kHeadSize, i % kHeadSize, merged);
     }
@@ -260,10 +260,12 @@ __device__ __forceinline__ void WriteHeads(const DecodeShared<T, kHeadSize>& sha
     results[thread].state = 0;
   }
   __syncthreads();
-  for (int i = 2 * thread; i < group * kHeadSize; i += 2 * kDecodeThreads) {
-    write(i, MergeSources(
-                 [&](int split) -> auto& { return results[split].heads; }, active, i / kHeadSize,
-                 i % kHeadSize));
+  for (int i = 4 * thread; i < group * kHeadSize; i += 4 * kDecodeThreads) {
+    const PartialSoftmax<4> merged = MergeSources<4, 16>(
+        [&](int split) -> auto& { return results[split].heads; }, active, i / kHeadSize,
+        i % kHeadSize);
+    write(i, merged.sums[0], merged.sums[1], merged.total);
+    write(i + 2, merged.sums[2], merged.sums[3], merged.total);
   }
 }
 

@@ -57,15 +57,30 @@ struct Overlapped {
   __device__ static void ReleaseNext() { asm volatile("griddepcontrol.launch_dependents;"); }
   __device__ static void WaitForPrevious() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
-  __device__ static uint4 LoadStreaming(const uint4* source) {
-    uint4 vector;
-    // First out of L2, which then keeps the activations and the KV cache.
+  // First out of L2, which then keeps the activations and the KV cache.
+  __device__ static uint64_t EvictFirst() {
     uint64_t policy = 0;
     asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+  }
+
+  __device__ static uint4 LoadStreaming(const uint4* source) {
+    uint4 vector;
     asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                  : "=r"(vector.x), "=r"(vector.y), "=r"(vector.z), "=r"(vector.w)
-                 : "l"(source), "l"(policy)
+                 : "l"(source), "l"(EvictFirst())
                  : "memory");
+    return vector;
+  }
+
+  // The same, for a warp that takes short pieces of many rows. Memory then sends L2 longer ones.
+  __device__ static uint4 LoadStreamingAhead(const uint4* source) {
+    uint4 vector;
+    asm volatile(
+        "ld.global.L1::no_allocate.L2::cache_hint.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+        : "=r"(vector.x), "=r"(vector.y), "=r"(vector.z), "=r"(vector.w)
+        : "l"(source), "l"(EvictFirst())
+        : "memory");
     return vector;
   }
 

@@ -36,8 +36,8 @@ struct WeightRun {
     for (int i = 0; i < kLoads; ++i) {
       // One beyond the row's end repeats the last, and meets an input of zero.
       const int index = min(first + 4 * i + static_cast<int>(threadIdx.x) % 4, vectors - 1);
-      low[i] = Overlapped::LoadStreaming(low_row + index);
-      high[i] = Overlapped::LoadStreaming(high_row + index);
+      low[i] = Overlapped::LoadStreamingAhead(low_row + index);
+      high[i] = Overlapped::LoadStreamingAhead(high_row + index);
     }
   }
 

@@ -12,7 +12,18 @@ __device__ __forceinline__ float TimesSigmoid(float x, float gate) {
   return __fdividef(x, 1.0F + __expf(-gate));
 }
 
-// backend::Activate, with one branch for all and a quicker SiLU.
+// x times the normal distribution at x, by Abramowitz and Stegun's 7.1.26. Its error in
+// erf, 1.5e-7, is about f32's own.
+__device__ __forceinline__ float TimesNormalShare(float x) {
+  const float t = __fdividef(1.0F, fmaf(0.2316418883F, fabsf(x), 1.0F));
+  const float series =
+      t * (0.127414796F +
+           t * (-0.142248368F + t * (0.7107068705F + t * (-0.7265760135F + t * 0.5307027145F))));
+  const float tail = series * __expf(-0.5F * x * x);
+  return x * (x < 0 ? tail : 1.0F - tail);
+}
+
+// backend::Activate, with one branch for all and the device's quick exponential.
 template <int kCount>
 __device__ __forceinline__ void ActivateAll(ops::Activation activation, float (&values)[kCount]) {
   const auto apply = [&](const auto& function) {
@@ -21,8 +32,10 @@ __device__ __forceinline__ void ActivateAll(ops::Activation activation, float (&
   };
   if (activation == ops::Activation::kSilu) {
     apply([](float x) { return TimesSigmoid(x, x); });
-  } else if (activation != ops::Activation::kNone) {
-    apply([&](float x) { return backend::Activate(activation, x); });
+  } else if (activation == ops::Activation::kGeluTanh) {
+    apply([](float x) { return TimesSigmoid(x, x * fmaf(0.0713548163F, x * x, 1.5957691216F)); });
+  } else if (activation == ops::Activation::kGeluErf) {
+    apply([](float x) { return TimesNormalShare(x); });
   }
 }
 

@@ -23,28 +23,31 @@ __device__ __forceinline__ void ZeroStrayRows(const backend::FlashAttentionParam
   const int vectors = params.head_size / kVectorSize<T>;
   for (int i = static_cast<int>(blockIdx.x); i < before + rows.rows - after;
        i += static_cast<int>(gridDim.x)) {
-    for (int v = static_cast<int>(threadIdx.x); v < params.heads * vectors;
-         v += kSpecialisedThreads) {
+    for (int v = static_cast<int>(threadIdx.x); v < params.heads * vectors; v += kConsumerThreads) {
       reinterpret_cast<uint4*>(HeadAt<T>(params.out, i < before ? i : i - before + after,
                                          v / vectors))[v % vectors] = {};
     }
   }
 }
 
-template <int kHeadSize>
-__device__ __forceinline__ void ListVisibleKeys(const FlashBlock& block,
-                                                FlashShared<kHeadSize>& shared, int query) {
-  const FlashQuery about = block.Describe(query);
-  const KeyRange visible = about.visible;
-  const bool sees = visible.last >= 0;
-  shared.about[query] = about;
-  const KeyRange any = {__reduce_min_sync(~0U, sees ? visible.first : INT_MAX),
-                        __reduce_max_sync(~0U, visible.last)};
-  const KeyRange all = {__reduce_max_sync(~0U, visible.first),
-                        __reduce_min_sync(~0U, sees ? visible.last : INT_MAX)};
-  if (query % kGroupLanes != 0) return;
-  shared.any[query / kGroupLanes] = any;
-  shared.all[query / kGroupLanes] = all;
+template <class T, int kHeadSize>
+__device__ __forceinline__ void AttendToTasks(const FlashLaunch& launch,
+                                              FlashShared<kHeadSize>& shared, int warpgroup) {
+  Overlapped::WaitForPrevious();
+  ZeroStrayRows<T>(launch.params);
+  unsigned turn = 0;
+  for (int round = 0; launch.TaskOf(round) >= 0; ++round) {
+    const FlashTask& task = shared.tasks[round % 2];
+    shared.task_ring.WaitUntilFilled(round);
+    if (Uniform(task.queries) > 0) {
+      StageQueries<T>(launch, task, shared);
+      MeetAt(1 + warpgroup, kWarpgroupThreads);
+      WarpgroupQueries<T, kHeadSize>::Run(launch, task, shared, warpgroup, turn);
+      turn += Uniform(task.passes);
+    }
+    __syncwarp();
+    if (threadIdx.x % kGroupLanes == 0) shared.task_ring.Emptied(round).Arrive();
+  }
 }
 
 template <class T, int kHeadSize>
@@ -56,28 +59,19 @@ __global__ __launch_bounds__(kSpecialisedThreads,
     shared.key_ring.Init(1, kConsumerThreads / kGroupLanes);
     shared.value_ring.Init(1, kConsumerThreads / kGroupLanes);
     shared.unchecked.Init(1);
-    shared.spoilt = {INT_MAX, -1};
+    shared.task_ring.Init(1, kConsumerThreads / kGroupLanes);
     PublishToAsyncUnits();
     PrefetchMap(launch.keys);
     PrefetchMap(launch.values);
   }
-  Overlapped::WaitForPrevious();
-  const FlashBlock block(launch);
-  ZeroStrayRows<T>(launch.params);
-  if (block.tile.items == 0) return;
+  __syncthreads();
   const int warpgroup = WarpgroupIndex();
   if (warpgroup == 2) {
-    ListVisibleKeys(block, shared, static_cast<int>(threadIdx.x) - kConsumerThreads);
-  }
-  __syncthreads();
-  if (warpgroup == 2) {
     GiveUpRegisters();
-    KeyFeeder<T, kHeadSize>(block, shared).Run();
+    KeyFeeder<T, kHeadSize>(launch, shared).Run();
   } else {
     TakeRegisters();
-    StageQueries<T>(block, shared);
-    MeetAt(1 + warpgroup, kWarpgroupThreads);
-    WarpgroupQueries<T, kHeadSize>::Run(block, shared, warpgroup);
+    AttendToTasks<T>(launch, shared, warpgroup);
   }
 }
 
@@ -101,6 +95,7 @@ __global__ __launch_bounds__(kPlainThreads) void MergeFlashSplits(
     const auto* const partial =
         static_cast<const float*>(__builtin_assume_aligned(launch.PartialOf(row, head, split), 16));
     const float2 state = *reinterpret_cast<const float2*>(partial + params.head_size);
+    if (state.y == 0) continue;  // It had no keys, and left no sums.
     float sums[kVectorSize<T>];
     Unpack<float>(*reinterpret_cast<const uint4*>(partial + column), sums);
     Unpack<float>(*reinterpret_cast<const uint4*>(partial + column + 4), sums + 4);
@@ -160,14 +155,15 @@ backend::Result VisitFlashKernel(DType dtype, int head_size, const Visit& visit)
 FlashLaunch PlanFlash(const backend::FlashAttentionParams& params,
                       const backend::AttentionParams& paged, int64_t most_keys,
                       const DeviceProperties& device) {
-  FlashLaunch launch = {params, paged, 1, nullptr, {}, {}, FlashKeysPerPass(params.head_size)};
+  FlashLaunch launch = {params, paged, 1, nullptr, {}, {}, FlashKeysPerPass(params.head_size), 0};
   if (launch.is_paged()) launch.keys_per_copy = std::min(launch.keys_per_copy, paged.page_size);
   const int64_t passes =
       std::min<int64_t>(most_keys, int64_t{2} * params.window) / FlashKeysPerPass(params.head_size);
   const int64_t splits =
-      std::min({device.multiprocessors / (launch.tiles().count() * params.kv_heads), passes / 2,
-                int64_t{kMaxFlashSplits}});
+      std::min({device.multiprocessors / (launch.tiles().count() * params.kv_heads),
+                passes > 2 ? passes : 1, int64_t{kMaxFlashSplits}});
   if (splits > 1) launch.splits = static_cast<int>(splits);
+  launch.tasks = static_cast<int>(launch.tiles().count() * params.kv_heads * launch.splits);
   return launch;
 }
 
@@ -221,13 +217,14 @@ backend::Result LaunchFlash(const Params& params, const backend::KernelContext& 
   launch.partials = static_cast<float*>(context.scratch);
   backend::Result mapped =
       MapEntries(params, backend::Entry::kKey, launch.keys_per_copy, &launch.keys);
-  if (mapped.ok())
+  if (mapped.ok()) {
     mapped = MapEntries(params, backend::Entry::kValue, launch.keys_per_copy, &launch.values);
+  }
   if (!mapped.ok()) return mapped;
   return VisitFlashKernel(params.dtype, params.head_size, [&](auto element, auto head_size) {
     using T = decltype(element);
     LaunchShape shape = {
-        static_cast<unsigned>(launch.tiles().count() * params.kv_heads * launch.splits),
+        static_cast<unsigned>(std::min(launch.tasks, context.properties->multiprocessors)),
         kSpecialisedThreads};
     shape.shared_bytes = sizeof(FlashShared<head_size.value>);
     const backend::Result result =
@@ -254,17 +251,23 @@ backend::Result LaunchStore(const backend::AttentionParams& params,
   });
 }
 
+template <class Params>
+bool FitsTasks(const Params& params, const DeviceProperties& device) {
+  return HasWarpgroups(device) && params.scale > 0 &&
+         QueryTiles(params, kFlashQueries).count() * params.kv_heads <= INT_MAX / 2;
+}
+
 bool AcceptsPaged(const backend::AttentionParams& params, const DeviceProperties& device) {
-  return HasWarpgroups(device) && FitsTensorCores(params, device) && params.scale > 0;
+  return FitsTensorCores(params, device) && FitsTasks(params, device);
 }
 
 bool AcceptsPlain(const backend::FlashAttentionParams& params, const DeviceProperties& device) {
   const auto aligned = [](const backend::HeadRows& rows) {
     return IsVectorAligned(rows.data, 2 * (rows.row_stride | rows.head_stride));
   };
-  return HasWarpgroups(device) && params.dtype != DType::kF32 && params.head_size % 8 == 0 &&
-         params.scale > 0 && params.key_rows.rows > 0 && aligned(params.queries) &&
-         aligned(params.keys) && aligned(params.values) && aligned(params.out);
+  return FitsTasks(params, device) && params.dtype != DType::kF32 && params.head_size % 8 == 0 &&
+         params.key_rows.rows > 0 && aligned(params.queries) && aligned(params.keys) &&
+         aligned(params.values) && aligned(params.out);
 }
 
 }  // namespace

@@ -15,13 +15,13 @@ class WarpgroupQueries {
  public:
   using Shared = FlashShared<kHeadSize>;
 
-  __device__ __forceinline__ static void Run(const FlashBlock& block, Shared& shared,
-                                             int warpgroup) {
+  __device__ __forceinline__ static void Run(const FlashLaunch& launch, const FlashTask& task,
+                                             Shared& shared, int warpgroup, unsigned first_turn) {
     // As members, they would make the object too large for the compiler to keep in registers.
     Scores scores = {};
     Sums sums = {};
-    WarpgroupQueries queries(block, shared, warpgroup, scores, sums);
-    queries.Attend();
+    WarpgroupQueries queries(launch, task, shared, warpgroup, scores, sums);
+    queries.Attend(first_turn);
     queries.Write();
   }
 
@@ -32,64 +32,68 @@ class WarpgroupQueries {
   using Scores = float[kKeys / 2];
   using Sums = float[kHeadSize / 2];
 
-  __device__ __forceinline__ WarpgroupQueries(const FlashBlock& block, Shared& shared,
-                                              int warpgroup, Scores& scores, Sums& sums)
-      : block_(block),
+  __device__ __forceinline__ WarpgroupQueries(const FlashLaunch& launch, const FlashTask& task,
+                                              Shared& shared, int warpgroup, Scores& scores,
+                                              Sums& sums)
+      : launch_(launch),
+        task_(task),
         shared_(shared),
         warpgroup_(warpgroup),
-        scale_(block.launch.params.scale * kLog2E),
+        scale_(launch.params.scale * kLog2E),
         scores_(scores),
         sums_(sums) {}
 
   // One pass's softmax runs while the pass before adds its values. The two warpgroups also take
   // turns to start their products, so that each one's softmax runs during the other's.
-  __device__ __forceinline__ void Attend() {
-    const FlashPasses passes(block_, shared_);
-    if (passes.count == 0) return;
-    const KeyRange first = shared_.about[Query(0)].visible;
-    const KeyRange second = shared_.about[Query(1)].visible;
+  __device__ __forceinline__ void Attend(unsigned turn) {
+    const unsigned end = turn + Uniform(task_.passes);
+    if (turn == end) return;
+    int start = task_.first_key;
+    const KeyRange first = task_.about[Query(0)].visible;
+    const KeyRange second = task_.about[Query(1)].visible;
     unmasked_ = {max(first.first, second.first), min(first.last, second.last) - (kKeys - 1)};
     if (warpgroup_ == 1) PassThrough(kTurn, kConsumerThreads);
 
-    shared_.key_ring.WaitUntilFilled(0);
-    StartScores(0);
+    shared_.key_ring.WaitUntilFilled(turn);
+    StartScores(turn);
     AwaitProducts<0>();
-    Release(shared_.key_ring, 0);
-    Exponentiate(passes.first_key);
-    shared_.value_ring.WaitUntilFilled(0);
+    Release(shared_.key_ring, turn);
+    Exponentiate(start);
+    shared_.value_ring.WaitUntilFilled(turn);
     PackWeights();
 #pragma unroll 1
-    for (int pass = 1; pass < passes.count; ++pass) {
-      shared_.key_ring.WaitUntilFilled(pass);
+    while (++turn != end) {
+      shared_.key_ring.WaitUntilFilled(turn);
       MeetAt(kTurn + warpgroup_, kConsumerThreads);
-      StartScores(pass);
+      StartScores(turn);
       ShrinkSums();
-      StartValues(pass - 1);
+      StartValues(turn - 1);
       PassThrough(kTurn + 1 - warpgroup_, kConsumerThreads);
       AwaitProducts<1>();
-      Release(shared_.key_ring, pass);
-      Exponentiate(passes.first_key + pass * kKeys);
+      Release(shared_.key_ring, turn);
+      Exponentiate(start += kKeys);
       // This loop also keeps the compiler from moving the next wait above the softmax.
-      shared_.value_ring.WaitUntilFilled(pass);
+      shared_.value_ring.WaitUntilFilled(turn);
       AwaitProducts<0>();
       Pin(sums_);
-      Release(shared_.value_ring, pass - 1);
+      Release(shared_.value_ring, turn - 1);
       PackWeights();
     }
     ShrinkSums();
     if (warpgroup_ == 0) MeetAt(kTurn, kConsumerThreads);
-    StartValues(passes.count - 1);
+    StartValues(turn - 1);
     AwaitProducts<0>();
     Pin(sums_);
+    Release(shared_.value_ring, turn - 1);
   }
 
   __device__ __forceinline__ void Write() {
-    const FlashLaunch& launch = block_.launch;
-    const KeyRange spoilt = shared_.spoilt;
+    const FlashLaunch& launch = launch_;
+    const KeyRange spoilt = task_.spoilt;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const int query = Query(r);
-      const KeyRange visible = shared_.about[query].visible;
+      const KeyRange visible = task_.about[query].visible;
       float total = LaneReduce<4>(totals_[r]);
       if (visible.last == KeyRange::kSpoilt ||
           (spoilt.first <= visible.last && spoilt.last >= visible.first)) {
@@ -104,10 +108,10 @@ class WarpgroupQueries {
               is_zero ? 0
                       : PackPair<T>(sums_[4 * n + 2 * r] * scale, sums_[4 * n + 2 * r + 1] * scale);
         }
-      } else if (query < block_.tile.items) {
-        WritePartial(
-            r, launch.PartialOf(shared_.about[query].row, shared_.about[query].head, block_.split),
-            is_zero, total);
+      } else if (query < task_.queries) {
+        WritePartial(r,
+                     launch.PartialOf(task_.about[query].row, task_.about[query].head, task_.split),
+                     is_zero, total);
       }
     }
     if (launch.splits > 1) return;
@@ -115,8 +119,8 @@ class WarpgroupQueries {
 #pragma unroll 1
     for (int i = 0; i < 16; i += 4) {
       const int query = static_cast<int>(threadIdx.x) / kGroupLanes * 16 + i + lane_ / 8;
-      if (query >= block_.tile.items) continue;
-      const FlashQuery about = shared_.about[query];
+      if (query >= task_.queries) continue;
+      const FlashQuery about = task_.about[query];
 #pragma unroll
       for (int panel = 0; panel < Shared::kPanels; ++panel) {
         const int column = panel * kPanelColumns + lane_ % 8 * kVectorSize<T>;
@@ -136,13 +140,14 @@ class WarpgroupQueries {
     return static_cast<int>(threadIdx.x) / kGroupLanes * 16 + lane_ / 4 + 8 * r;
   }
 
-  __device__ void Release(Ring<Shared::kStages>& ring, int pass) const {
-    if (lane_ == 0) ring.Emptied(pass).Arrive();
+  template <int kStages>
+  __device__ void Release(Ring<kStages>& ring, unsigned turn) const {
+    if (lane_ == 0) ring.Emptied(turn).Arrive();
   }
 
-  __device__ __forceinline__ void StartScores(int pass) {
+  __device__ __forceinline__ void StartScores(unsigned turn) {
     const Operand queries(shared_.queries[0].vectors[warpgroup_ * kWarpgroupRows]);
-    const Operand keys(shared_.keys[shared_.key_ring.Stage(pass)]);
+    const Operand keys(shared_.keys[shared_.key_ring.Stage(turn)]);
     BeginProducts();
 #pragma unroll
     for (int k = 0; k < kHeadSize / 16; ++k) {
@@ -152,8 +157,8 @@ class WarpgroupQueries {
     CommitProducts();
   }
 
-  __device__ __forceinline__ void StartValues(int pass) {
-    const Operand values(shared_.values[shared_.value_ring.Stage(pass)], sizeof(Panel<kKeys>));
+  __device__ __forceinline__ void StartValues(unsigned turn) {
+    const Operand values(shared_.values[shared_.value_ring.Stage(turn)], sizeof(Panel<kKeys>));
     BeginProducts();
 #pragma unroll
     for (int k = 0; k < kKeys / 16; ++k) {
@@ -168,7 +173,7 @@ class WarpgroupQueries {
     if (start < unmasked_.first || start > unmasked_.last) {
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
-        const KeyRange visible = shared_.about[Query(r)].visible;
+        const KeyRange visible = task_.about[Query(r)].visible;
         const int own = start + lane_ % 4 * 2 - visible.first;
         const auto seen = static_cast<unsigned>(max(visible.last + 1 - visible.first, 0));
 #pragma unroll
@@ -216,18 +221,19 @@ class WarpgroupQueries {
 
   __device__ __forceinline__ void WritePartial(int r, float* partial, bool is_zero,
                                                float total) const {
-    const int head_size = block_.launch.params.head_size;
+    const int head_size = launch_.params.head_size;
     auto* const pairs = reinterpret_cast<float2*>(partial);
 #pragma unroll
     for (int n = 0; n < kHeadSize / 8; ++n) {
-      if (8 * n >= head_size) continue;
+      if (8 * n >= head_size || (total == 0 && !is_zero)) continue;
       pairs[4 * n + lane_ % 4] =
           is_zero ? float2{} : float2{sums_[4 * n + 2 * r], sums_[4 * n + 2 * r + 1]};
     }
     if (lane_ % 4 == 0) pairs[head_size / 2] = {peaks_[r] / kLog2E, is_zero ? 1 : total};
   }
 
-  const FlashBlock& block_;
+  const FlashLaunch& launch_;
+  const FlashTask& task_;
   Shared& shared_;
   const int warpgroup_;
   const int lane_ = static_cast<int>(threadIdx.x) % kGroupLanes;

@@ -11,7 +11,7 @@
 
 namespace reprise::gpu {
 
-// A query is one head of one row. A block takes this many, all of one sequence and KV head.
+// A query is one head of one row. A tile has this many, all of one sequence and KV head.
 inline constexpr int kFlashQueries = 2 * kWarpgroupRows;
 
 REPRISE_HOST_DEVICE constexpr int FlashKeysPerPass(int head_size) {
@@ -24,6 +24,9 @@ struct FlashLaunch {
   REPRISE_HOST_DEVICE backend::SequenceTiles tiles() const {
     return QueryTiles(params, kFlashQueries);
   }
+  REPRISE_HOST_DEVICE bool reads_indices() const {
+    return is_paged() || params.query_rows.starts != nullptr;
+  }
   // A split leaves each query's sums, then its peak and its total.
   REPRISE_HOST_DEVICE int partial_size() const { return params.head_size + 4; }
   __device__ float* PartialOf(int row, int head, int split) const {
@@ -32,11 +35,19 @@ struct FlashLaunch {
 
   backend::FlashAttentionParams params;  // Without keys and values, if they are in pages.
   backend::AttentionParams paged;        // Otherwise empty, but for its head_size.
-  int splits;                            // Blocks that share out a tile's keys.
+  int splits;                            // Tasks that share out a tile's keys.
   float* partials;
   // A matrix for each page, or else for each KV head.
   CUtensorMap keys, values;
   int keys_per_copy;  // A power of two.
+  int tasks;          // One for each split of each KV head of each tile.
+
+  // Later queries see more keys, so their tasks go first. The blocks take them back and forth,
+  // which evens out their work. It is negative when the block has no more.
+  __device__ int TaskOf(int round) const {
+    const unsigned place = round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
+    return tasks - 1 - static_cast<int>(round * gridDim.x + place);
+  }
 };
 
 // Positions in pages, or else rows of the keys. Both ends are included.
@@ -52,77 +63,32 @@ struct alignas(16) FlashQuery {
   int row, head;
 };
 
-template <int kHeadSize>
-struct FlashShared {
-  static constexpr int kPanels = kHeadSize / kPanelColumns;
-  static constexpr int kKeys = FlashKeysPerPass(kHeadSize);
-  static constexpr int kStages = kHeadSize == 256 ? 2 : 3;
-  using Pass = Panel<kKeys>[kPanels];
-
-  Panel<kFlashQueries> queries[kPanels];  // In the end, the output.
-  Pass keys[kStages];
-  Pass values[kStages];
-  Ring<kStages> key_ring, value_ring;
-  PhaseBarrier unchecked;  // For values that the producers look at first.
+// What the producers work out about a task, while the consumers finish the one before.
+struct FlashTask {
   FlashQuery about[kFlashQueries];
   // For each 32 queries, the keys that any sees, and those that all see.
   KeyRange any[4], all[4];
   KeyRange spoilt;  // Keys that could not be loaded as they are.
+  int queries, split;
+  int first_key, passes;
 };
 
-struct FlashBlock {
-  // Later queries see more keys, so their blocks go first.
-  __device__ __forceinline__ explicit FlashBlock(const FlashLaunch& given) : launch(given) {
-    const auto kv_heads = static_cast<unsigned>(launch.params.kv_heads);
-    const unsigned task = (gridDim.x - 1 - blockIdx.x) / launch.splits;
-    split = static_cast<int>(blockIdx.x % launch.splits);
-    kv_head = static_cast<int>(task % kv_heads);
-    tile = launch.tiles().Find(task / kv_heads);
-  }
+template <int kHeadSize>
+struct FlashShared {
+  static constexpr int kPanels = kHeadSize / kPanelColumns;
+  static constexpr int kKeys = FlashKeysPerPass(kHeadSize);
+  static constexpr int kKeyStages = kHeadSize == 64 || kHeadSize == 192 ? 3 : 2;
+  static constexpr int kValueStages = kHeadSize == 256 ? 2 : 3;
+  using Pass = Panel<kKeys>[kPanels];
 
-  __device__ __forceinline__ FlashQuery Describe(int query) const {
-    if (query >= tile.items) return {{0, KeyRange::kNone}, 0, 0};
-    const int row = tile.rows.begin + (tile.first_item + query) / launch.group();
-    return {VisibleTo(row), row,
-            kv_head * launch.group() + (tile.first_item + query) % launch.group()};
-  }
-
-  __device__ __forceinline__ KeyRange VisibleTo(int row) const {
-    const backend::RowRange seen = launch.is_paged() ? KeysSeen(launch.paged, tile.sequence, row)
-                                                     : KeysSeen(launch.params, tile.sequence, row);
-    if (launch.is_paged() && IsOutOfReach(launch.paged, tile.sequence, row)) {
-      return {0, KeyRange::kSpoilt};
-    }
-    return {seen.begin, seen.end - 1};
-  }
-
-  const FlashLaunch& launch;
-  backend::SequenceTiles::Tile tile;
-  int kv_head, split;
-};
-
-// The passes of one block.
-struct FlashPasses {
-  template <class Shared>
-  __device__ __forceinline__ FlashPasses(const FlashBlock& block, const Shared& shared) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      seen = {min(seen.first, shared.any[i].first), max(seen.last, shared.any[i].last)};
-      seen_by_all = {max(seen_by_all.first, shared.all[i].first),
-                     min(seen_by_all.last, shared.all[i].last)};
-    }
-    if (seen.last < 0) return;
-    const int first =
-        block.launch.is_paged() ? seen.first & -block.launch.keys_per_copy : seen.first;
-    const int passes = (seen.last - first) / Shared::kKeys + 1;
-    const int before = passes * block.split / block.launch.splits;
-    first_key = first + before * Shared::kKeys;
-    count = passes * (block.split + 1) / block.launch.splits - before;
-  }
-
-  int first_key = 0, count = 0;
-  KeyRange seen = {INT_MAX, -1};
-  KeyRange seen_by_all = {0, INT_MAX};
+  Panel<kFlashQueries> queries[kPanels];  // In the end, the output.
+  Pass keys[kKeyStages];
+  Pass values[kValueStages];
+  FlashTask tasks[2];
+  Ring<kKeyStages> key_ring;
+  Ring<kValueStages> value_ring;
+  Ring<2> task_ring;
+  PhaseBarrier unchecked;  // For values that the producers look at first.
 };
 
 template <class T>

@@ -50,10 +50,11 @@ class WideWriter {
     for (int slot = 0; slot < kTileRows; slot += kRoundRows) {
       const int row = kFirst + slot % kRows + Thread() / 8;
       const int column = first_column_ + slot / kRows * kPanelColumns + Thread() % 8 * 8;
-      if (row < rows_ && column < launch_.width)
+      if (row < rows_ && column < launch_.width) {
         visit(slot / kRoundRows,
               *reinterpret_cast<uint4*>(static_cast<T*>(rows.data) +
                                         (first_row_ + row) * rows.stride + column));
+      }
     }
   }
   __device__ uint4& OwnVector(int round) const {
@@ -105,8 +106,9 @@ class WideWriter {
     MeetAt(1, kConsumerThreads);  // The panel's last contents have been read.
     if (epilogue.residual.data != nullptr) {
 #pragma unroll
-      for (int round = 0; round < kTileRows / kRoundRows; ++round)
+      for (int round = 0; round < kTileRows / kRoundRows; ++round) {
         OwnVector(round) = residuals_[round];
+      }
       if constexpr (kFirst + kRows < kTileRows) LoadResiduals<kRows, kRows>();
       MeetAt(1, kConsumerThreads);
 #pragma unroll
@@ -119,8 +121,9 @@ class WideWriter {
       }
     }
 #pragma unroll
-    for (int i = 0; i < kRows / 4 * kHalves; i += 8)
+    for (int i = 0; i < kRows / 4 * kHalves; i += 8) {
       StoreTransposed(place_of(i), PackVector<T>(y + i));
+    }
     MeetAt(1, kConsumerThreads);
     ForEachVector<kFirst, kRows>(launch_.y,
                                  [&](int round, uint4& target) { target = OwnVector(round); });

@@ -21,9 +21,11 @@ inline constexpr int kWarpgroupRows = 64;  // Of the sums that one instruction m
 inline constexpr int kConsumerThreads = 2 * kWarpgroupThreads;
 inline constexpr int kSpecialisedThreads = kConsumerThreads + kWarpgroupThreads;
 
-// The compiler then knows that it is the same across a warp.
+// For a value that is the same across a warp, which the compiler then knows.
+__device__ __forceinline__ int Uniform(int value) { return __shfl_sync(~0U, value, 0); }
+
 __device__ __forceinline__ int WarpgroupIndex() {
-  return __shfl_sync(~0U, static_cast<int>(threadIdx.x) / kWarpgroupThreads, 0);
+  return Uniform(static_cast<int>(threadIdx.x) / kWarpgroupThreads);
 }
 
 // Registers pass from the producer to the consumers, in a kernel that has a multiprocessor's all.
