@@ -65,9 +65,14 @@ absl::Status ComposeLinear(const Launcher& launcher, const backend::LinearParams
     }
   }
   const backend::EpilogueSpec& epilogue = params.epilogue;
-  if (epilogue.activation == Activation::kNone && !epilogue.gated && epilogue.bias == nullptr &&
-      epilogue.residual.data == nullptr) {
-    return LaunchMatmul(launcher, matmul);
+  if (epilogue.activation == Activation::kNone && !epilogue.gated && epilogue.bias == nullptr) {
+    if (epilogue.residual.data == nullptr) return LaunchMatmul(launcher, matmul);
+    // The product's own kernel can add what y holds, which saves a pass over the sums.
+    if (epilogue.residual.data == matmul.y.data) {
+      backend::GemmParams product = backend::AsGemm(matmul);
+      product.beta = 1;
+      return LaunchProducts(launcher, product, {});
+    }
   }
   REPRISE_ASSIGN_OR_RETURN(
       const Scratch sums,

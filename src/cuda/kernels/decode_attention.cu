@@ -291,17 +291,17 @@ __global__ __launch_bounds__(kDecodeThreads,
   const int heads_per_kv = params.heads / params.kv_heads;
   const int first_head = kv_head * heads_per_kv + part * kMaxGroup;
   const int group = min(kMaxGroup, heads_per_kv - part * kMaxGroup);
-  const int first_column = first_head * params.head_size;
-  T* const out = static_cast<T*>(params.out.data) + row * params.out.stride + first_column;
-  const T* const gate = params.gate.data == nullptr ? nullptr
-                                                    : static_cast<const T*>(params.gate.data) +
-                                                          row * params.gate.stride + first_column;
+  const auto own_heads = [&](const backend::Rows& rows) {
+    return rows.data == nullptr
+               ? nullptr
+               : static_cast<T*>(rows.data) + row * rows.stride + first_head * params.head_size;
+  };
   const int position = params.positions[row];
   if (position < 0 || position >= params.position_limit) {
     Overlapped::WaitForPrevious();
     for (int i = static_cast<int>(threadIdx.x); rank == 0 && i < group * params.head_size;
          i += kDecodeThreads) {
-      out[i] = FromFloat<T>(position < 0 ? 0 : NotANumber());
+      own_heads(params.out)[i] = FromFloat<T>(position < 0 ? 0 : NotANumber());
     }
     return;
   }
@@ -364,7 +364,7 @@ __global__ __launch_bounds__(kDecodeThreads,
   heads.Finish(shared.warps[warp].heads, group, __any_sync(~0U, history.bad_page) != 0);
   __syncthreads();
   WriteHeads(shared, static_cast<SplitResult<kHeadSize>*>(launch.results) + blockIdx.x - rank, rank,
-             active, group, params.head_size, gate, out);
+             active, group, params.head_size, own_heads(params.gate), own_heads(params.out));
 }
 
 DecodeLaunch PlanDecode(const backend::AttentionParams& params, const DeviceProperties& device) {

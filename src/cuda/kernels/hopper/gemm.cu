@@ -135,15 +135,18 @@ bool FitsNorm(const backend::LinearParams& params) {
           matmul.rows <= kNarrowTileRows && matmul.inputs % kPanelColumns == 0);
 }
 
-// Past a few rows cuBLAS multiplies faster, so this must save a large pass over the sums. It cannot
-// be left to add the residual: some of its kernels round the product first.
+// Past a few rows cuBLAS multiplies faster, so this must save a large pass over the sums.
 bool BeatsBlas(const backend::LinearParams& params, const DeviceProperties& device) {
   const backend::EpilogueSpec& epilogue = params.epilogue;
   if (params.matmul.rows <= 32 || epilogue.gated) return true;
-  return (epilogue.bias != nullptr || epilogue.residual.data != nullptr ||
-          epilogue.activation != ops::Activation::kNone) &&
+  const bool needs_pass =
+      epilogue.bias != nullptr || epilogue.activation != ops::Activation::kNone ||
+      (epilogue.residual.data != nullptr && epilogue.residual.data != params.matmul.y.data);
+  // cuBLAS adds a residual in place itself, but no faster than the widest tiles do.
+  const int tile_rows = needs_pass ? 128 : 256;
+  return (needs_pass || epilogue.residual.data != nullptr) &&
          params.matmul.y_dtype != DType::kF32 &&
-         CountTiles(ProblemOf(params), 128) >= device.multiprocessors * 3 / 4;
+         CountTiles(ProblemOf(params), tile_rows) >= device.multiprocessors * 3 / 4;
 }
 
 bool Fits(const GemmProblem& problem, const DeviceProperties& device) {
