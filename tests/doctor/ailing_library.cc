@@ -67,6 +67,12 @@ backend::Kernels AilingKernels() {
   if (Ails("sparse")) {
     kernels.portable.checksum = {};
     kernels.portable.store_kv = {};
+    kernels.portable.unfold = {};
+    kernels.portable.index_tokens = kernels.tuned.index_tokens = {};
+    kernels.tuned.wide_linear = cpu::GetKernels().value()->tuned.linear;
+    kernels.tuned.wide_linear.accepts = [](const auto& params, const DeviceProperties&) {
+      return params.matmul.rows > 1 && params.norm.kind == ops::NormKind::kNone;
+    };
     kernels.tuned.embed = kernels.portable.embed;
     // Tuned for another card.
     kernels.tuned.sample = kernels.portable.sample;

@@ -1,5 +1,6 @@
 // The doctor on a working device: the CPU, a stand-in or a real GPU.
 #include "doctor/fixture.h"
+#include "reprise/ops/inventory.h"
 
 namespace reprise::test {
 namespace {
@@ -37,12 +38,14 @@ TEST_F(OnDevice, TheSurveyAgreesWithTheRuntimeAndTheSelfTestPasses) {
     if (peer != device && ValueOf(device.CanAccessPeer(peer))) peers.push_back(peer.name());
   }
   EXPECT_EQ(found["peers"], peers);
-  EXPECT_EQ(found["operators"].size(), 11);
+  EXPECT_EQ(found["operators"].size(), ValueOf(ops::ListOperatorKernels(device)).size());
   EXPECT_THAT(found["operators"].dump(), Not(HasSubstr("absent")));
 
   ASSERT_EQ(report["selftest"]["devices"].size(), 1);
   const Json& checks = report["selftest"]["devices"][0]["checks"];
-  for (const char* name : {"runtime/strided copy", "ops/Linear (wide), f16", "decode/bf16"}) {
+  for (const char* name :
+       {"runtime/strided copy", "ops/Linear (wide), f16", "ops/TopK (few), f32",
+        "ops/MixtureOfExperts (prefill), bf16", "ops/GatedDeltaNet (decode), f16", "decode/bf16"}) {
     EXPECT_EQ(Named(checks, name)["result"], "passed") << name;
   }
   const bool graphs = device.Supports(Feature::kGraphs);

@@ -79,7 +79,7 @@ TEST_F(Isolation, TextShowsTheCauseAndNoControlCharacters) {
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.out, HasSubstr("crashed (Aborted) while loading"));
   EXPECT_THAT(outcome.out, HasSubstr("cpu (CPU): ready"));
-  EXPECT_THAT(outcome.out, testing::ContainsRegex("Linear \\(decode\\) +tuned"));
+  EXPECT_THAT(outcome.out, HasSubstr("cpu:0\n  tuned "));
   EXPECT_THAT(outcome.out, Not(HasSubstr("\x1b")));
   EXPECT_THAT(outcome.out, Not(HasSubstr("aTokenOfTheUser")));
 }
@@ -95,6 +95,11 @@ TEST_F(Operators, AreTunedPortableOrAbsent) {
   EXPECT_EQ(kinds["Sample"], "portable");
   EXPECT_EQ(kinds["Checksum"], "absent");
   EXPECT_EQ(kinds["PagedAttention (prefill)"], "absent");
+  EXPECT_EQ(kinds["Linear (prefill)"], "tuned");
+  EXPECT_EQ(kinds["Matmul"], "portable");
+  EXPECT_EQ(kinds["Conv2d"], "absent");
+  EXPECT_EQ(kinds["MixtureOfExperts (prefill)"], "absent");
+  EXPECT_THAT(Doctor({}).out, testing::ContainsRegex("\n  absent +Checksum, Conv2d, Index"));
   variables["REPRISE_KERNELS"] = "portable";
   kinds = table();
   EXPECT_EQ(kinds["Embed"], "portable");

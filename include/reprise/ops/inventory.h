@@ -19,10 +19,11 @@ struct OperatorKernel {
   KernelKind kind;
 };
 
-// The answer for a bf16 model of Llama 3 8B's sizes, decoding one row or prefilling 128. A tuned
-// kernel may decline other shapes. An operator that is composed of several kernels has the kind of
-// its main one. The call loads the device's kernels, obeys REPRISE_KERNELS and launches nothing.
-// Threads: any.
+// Every operator, as called by a bf16 model of Llama 3 8B's sizes that decodes one row or prefills
+// 128. Linear is the gated product, a mixture has 8 of 128 experts with 768 inner columns, and the
+// delta rule has 32 heads of 128. A tuned kernel may decline other shapes. An operator that is
+// composed of several kernels has the kind of its main one, and is absent if any is.
+// The call loads the device's kernels, obeys REPRISE_KERNELS and launches nothing. Threads: any.
 absl::StatusOr<std::vector<OperatorKernel>> ListOperatorKernels(Device device);
 
 }  // namespace reprise::ops

@@ -17,10 +17,13 @@ TEST(Table, HasThousandsOfCasesAndSomeForEveryOperator) {
   for (int i = 0; i < all.total_test_suite_count(); ++i) {
     covered.insert(OperatorOf(all.GetTestSuite(i)->name()));
   }
-  for (const ops::OperatorKernel& listed : ValueOf(ops::ListOperatorKernels(TestDevice()))) {
-    EXPECT_EQ(covered.count(OperatorOf(listed.name)), 1U) << listed.name << " has no cases";
-    EXPECT_NE(listed.kind, ops::KernelKind::kAbsent) << listed.name;
+  covered.erase("Table");
+  std::set<std::string> listed;
+  for (const auto& [name, kind] : ValueOf(ops::ListOperatorKernels(TestDevice()))) {
+    listed.insert(OperatorOf(name));
+    EXPECT_NE(kind, ops::KernelKind::kAbsent) << name;
   }
+  EXPECT_EQ(covered, listed);
 }
 
 }  // namespace

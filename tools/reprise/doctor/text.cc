@@ -1,7 +1,7 @@
 #include "doctor/text.h"
 
 #include <algorithm>
-#include <set>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -25,6 +25,19 @@ class Page {
   template <class... Parts>
   void Field(const std::string& label, const Parts&... parts) {
     Line(absl::StrFormat("  %-16s ", label), parts...);
+  }
+
+  // Items with commas between them, on as many lines as it takes.
+  void Wrap(std::string label, const std::vector<std::string>& items) {
+    constexpr size_t kRoom = 80;
+    std::string line;
+    for (const std::string& item : items) {
+      if (!line.empty() && line.size() + item.size() + 2 > kRoom) {
+        Field(std::exchange(label, ""), std::exchange(line, ""), ",");
+      }
+      absl::StrAppend(&line, line.empty() ? "" : ", ", item);
+    }
+    if (!line.empty()) Field(label, line);
   }
 
   // The last lines that a child printed.
@@ -142,25 +155,27 @@ void WriteBackend(const Json& backend, Page& page) {
   }
 }
 
-// The CPU names every operator, so a device whose kernels do not load has them all absent.
 void WriteOperators(const Json& backends, Page& page) {
-  std::set<std::string> names;
-  std::vector<std::pair<std::string, Json>> columns;
+  // Neighbouring devices with one table share an entry.
+  std::vector<std::pair<Json, Json>> tables;
   for (const Json& backend : backends) {
     for (const Json& device : backend["devices"]) {
-      columns.emplace_back(device["name"], device.value("operators", Json::object()));
-      for (const auto& row : columns.back().second.items()) names.insert(row.key());
+      const Json table = device.value("operators", Json::object());
+      if (tables.empty() || tables.back().first != table) tables.emplace_back(table, Json::array());
+      tables.back().second.push_back(device["name"]);
     }
   }
-  const auto write_row = [&](const std::string& label, const auto& cell_of) {
-    std::string row = absl::StrFormat("%-27s", label);
-    for (const auto& column : columns) absl::StrAppendFormat(&row, " %-9s", cell_of(column));
-    page.Line(row);
-  };
-  page.Line();
-  write_row("operators", [](const auto& column) { return column.first; });
-  for (const std::string& name : names) {
-    write_row("  " + name, [&](const auto& column) { return column.second.value(name, "absent"); });
+  for (const auto& [table, devices] : tables) {
+    page.Line();
+    page.Line("operators on ", List(devices));
+    if (table.empty()) page.Field("absent", "all, since the kernels do not load");
+    for (const char* kind : {"tuned", "portable", "absent"}) {
+      std::vector<std::string> names;
+      for (const auto& row : table.items()) {
+        if (row.value() == kind) names.push_back(row.key());
+      }
+      page.Wrap(kind, names);
+    }
   }
 }
 
