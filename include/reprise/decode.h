@@ -2,8 +2,9 @@
 #ifndef REPRISE_DECODE_H_
 #define REPRISE_DECODE_H_
 
+#include "reprise/decode/chat.h"
 #include "reprise/decode/config.h"
-#include "reprise/decode/generator.h"
+#include "reprise/decode/engine.h"
 #include "reprise/decode/hub.h"
 #include "reprise/decode/model.h"
 #include "reprise/decode/request.h"

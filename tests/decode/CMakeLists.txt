@@ -6,13 +6,14 @@ target_compile_definitions(reprise_decode_fixtures INTERFACE
                            REPRISE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 reprise_add_test_program(reprise_decode_test
-  config_test.cc ending_test.cc family_test.cc generator_test.cc load_test.cc reference_test.cc)
+  batching_test.cc config_test.cc ending_test.cc family_test.cc generate_test.cc load_test.cc
+  prefix_test.cc reference_test.cc submit_test.cc)
 target_link_libraries(reprise_decode_test PRIVATE reprise_decode_fixtures)
 
 reprise_add_test(decode.config SUITE decode BACKENDS cpu
                  COMMAND reprise_decode_test --gtest_filter=Config.*)
-reprise_add_test(decode.generator SUITE decode BACKENDS cpu standin cuda
-                 COMMAND reprise_decode_test --gtest_filter=-Config.*:*Models*:*Famil*:Footprint.*)
+reprise_add_test(decode.engine SUITE decode BACKENDS cpu standin cuda
+                 COMMAND reprise_decode_test --gtest_filter=-Config.*:*Models*:*Famil*:Footprint.*:Every/*)
 reprise_add_test(decode.families SUITE decode BACKENDS cpu standin cuda
                  COMMAND reprise_decode_test --gtest_filter=*Famil*)
 reprise_add_test(decode.tiny_models SUITE decode BACKENDS cpu standin cuda
@@ -21,7 +22,18 @@ reprise_add_test(decode.extra_tiny_models SUITE decode BACKENDS cpu cuda
                  COMMAND reprise_decode_test --gtest_filter=Extra/TinyModels*)
 reprise_add_test(decode.footprint SUITE decode BACKENDS cpu cuda
                  COMMAND reprise_decode_test --gtest_filter=Footprint.*)
+reprise_add_test(decode.every_family SUITE decode BACKENDS cpu cuda
+                 COMMAND reprise_decode_test --gtest_filter=Every/*)
 foreach(model smollm2 gpt2)
   reprise_add_test(decode.real_model.${model} SUITE decode BACKENDS cpu cuda
                    COMMAND reprise_decode_test --gtest_filter=RealModels.${model})
 endforeach()
+
+# Without reprise_test_support, which would make a sanitizer build compile the stand-in's kernels.
+add_executable(reprise_engine_soak_test soak_test.cc ../support/main.cc)
+reprise_configure_target(reprise_engine_soak_test)
+target_include_directories(reprise_engine_soak_test PRIVATE ..)
+target_compile_options(reprise_engine_soak_test PRIVATE -O1)
+target_link_libraries(reprise_engine_soak_test PRIVATE reprise_decode_fixtures GTest::gmock
+                      GTest::gtest Threads::Threads)
+reprise_add_test(decode.soak SUITE decode BACKENDS cpu COMMAND reprise_engine_soak_test)

@@ -164,13 +164,15 @@ TEST(Config, EndTokensComeFromBothFiles) {
 
 TEST(Config, SamplingDefaultsAndIgnoredSettings) {
   const decode::GenerationDefaults defaults = ValueOf(
-      ParseDefaults("{}", R"({"do_sample": true, "temperature": 0.7, "top_p": 0.8, "num_beams": 1,
-                              "repetition_penalty": 1.1, "suppress_tokens": [], "min_p": 0.0})"));
+      ParseDefaults("{}", R"({"do_sample": true, "temperature": 0.7, "top_p": 0.8, "num_beams": 4,
+                              "repetition_penalty": 1.1, "suppress_tokens": [], "min_p": 0.05})"));
   EXPECT_TRUE(defaults.sample);
   EXPECT_EQ(defaults.temperature, 0.7F);
   EXPECT_EQ(defaults.top_p, 0.8F);
   EXPECT_EQ(defaults.top_k, 50);
-  EXPECT_THAT(defaults.ignored_settings, ElementsAre("repetition_penalty"));
+  EXPECT_THAT(defaults.ignored_settings, ElementsAre("num_beams"));
+  EXPECT_EQ(defaults.repetition_penalty, 1.1F);
+  EXPECT_EQ(defaults.min_p, 0.05F);
 
   const decode::GenerationDefaults greedy = ValueOf(ParseDefaults("{}", R"({"temperature": 0.7})"));
   EXPECT_FALSE(greedy.sample);

@@ -25,7 +25,7 @@ class Endings : public testing::Test {
       absl::StrAppend(&joined, piece);
       return absl::OkStatus();
     };
-    decode::Completion completion = ValueOf(generator_.Generate({request}, collect)).completions[0];
+    decode::Completion completion = ValueOf(engine_.Generate({request}, collect)).completions[0];
     EXPECT_EQ(joined, completion.text);
     return completion;
   }
@@ -35,28 +35,28 @@ class Endings : public testing::Test {
   const TinyModel tiny_{"llama_rope_llama3"};
   const Ids tokens_ = tiny_.expected().at("token_ids");
   const decode::Tokenizer tokenizer_ = ValueOf(decode::Tokenizer::Load(tiny_.path()));
-  decode::Generator generator_ = tiny_.Open(Limits(1));
+  decode::Engine engine_ = tiny_.Open(Limits(1));
 };
 
 TEST_F(Endings, TheSecondEndTokenStopsOneRowOfTwo) {
   tiny_.Change("generation_config.json", {{"eos_token_id", {256, tokens_[3]}}});
-  decode::Generator generator = tiny_.Open(Limits(2));
+  decode::Engine engine = tiny_.Open(Limits(2));
   std::vector<decode::Request> batch = {Prompt(10), Ask({1, 2}, 10)};
-  const decode::Generation ignoring = ValueOf(generator.Generate(batch));
+  const decode::Generation ignoring = ValueOf(engine.Generate(batch));
   EXPECT_EQ(ignoring.completions[0].token_ids, tokens_);
 
   batch[0].ignore_eos = batch[1].ignore_eos = false;
-  const decode::Generation stopping = ValueOf(generator.Generate(batch));
+  const decode::Generation stopping = ValueOf(engine.Generate(batch));
   EXPECT_EQ(stopping.completions[0].finish_reason, FinishReason::kStop);
   EXPECT_EQ(stopping.completions[0].token_ids, FirstOf(tokens_, 4));
   EXPECT_EQ(stopping.completions[0].text, TextOf(FirstOf(tokens_, 3)));
   EXPECT_EQ(stopping.completions[1].finish_reason, FinishReason::kLength);
-  EXPECT_EQ(stopping.completions[1].logprobs, ignoring.completions[1].logprobs);
+  ExpectClose(stopping.completions[1], ignoring.completions[1]);  // It goes on in a smaller bucket.
 
   // A request's own end tokens replace the model's, and win over the length on the last token.
   batch[0].end_tokens = {tokens_[5]};
   batch[0].max_tokens = 6;
-  const decode::Completion own = Complete(generator, batch[0]);
+  const decode::Completion own = Complete(engine, batch[0]);
   EXPECT_EQ(own.token_ids, FirstOf(tokens_, 6));
   EXPECT_EQ(own.finish_reason, FinishReason::kStop);
 }
@@ -79,11 +79,11 @@ TEST_F(Endings, ASpecialTokenGivesNoTextButCanBeAStopString) {
   const TinyModel tiny("llama");
   const Ids tokens = tiny.expected().at("token_ids");
   ASSERT_EQ(tokens[1], tokenizer_.TokenToId("<|turn|>"));
-  decode::Generator generator = tiny.Open(Limits(1));
+  decode::Engine engine = tiny.Open(Limits(1));
   decode::Request request = Prompt(4);
-  EXPECT_EQ(Complete(generator, request).text, TextOf({tokens[0], tokens[2], tokens[3]}));
+  EXPECT_EQ(Complete(engine, request).text, TextOf({tokens[0], tokens[2], tokens[3]}));
   request.stop = {"<|turn|>"};
-  EXPECT_EQ(Complete(generator, request).token_ids, FirstOf(tokens, 2));
+  EXPECT_EQ(Complete(engine, request).token_ids, FirstOf(tokens, 2));
 }
 
 TEST_F(Endings, RandomBytesStreamAsValidText) {
@@ -100,9 +100,9 @@ TEST_F(Endings, AnErrorFromTheCallbackEndsTheCall) {
   const auto refuse_third = [&](size_t, absl::string_view) {
     return ++pieces < 3 ? absl::OkStatus() : Error(Code::kUnavailable, "reader gone");
   };
-  EXPECT_ERROR(generator_.Generate({Prompt(10)}, refuse_third), Code::kUnavailable, "reader gone");
+  EXPECT_ERROR(engine_.Generate({Prompt(10)}, refuse_third), Code::kUnavailable, "reader gone");
   EXPECT_EQ(pieces, 3);
-  EXPECT_EQ(Complete(generator_, Prompt(10)).token_ids, tokens_);
+  EXPECT_EQ(Complete(engine_, Prompt(10)).token_ids, tokens_);
 }
 
 TEST(StopFilter, HoldsBackOnlyWhatMayBecomeAStop) {

@@ -22,8 +22,8 @@ class Families : public testing::TestWithParam<std::string> {
 TEST_P(Families, ReplayEqualsEagerWhateverCameBefore) {
   SKIP_WITHOUT_GRAPHS();
   const std::vector<Request> batch = {Ask(Prompt(19), 5), Ask({5, 6}, 2), Ask({7}, 4)};
-  decode::Generator replaying = tiny_.Open(Limits(4, DType::kBf16), GraphMode::kOn);
-  ASSERT_OK(replaying.Generate({Ask({9}, 3), Ask({8}, 3), Ask({3}, 3), Ask({2, 1}, 3)}));
+  decode::Engine replaying = tiny_.Open(Limits(4, DType::kBf16), GraphMode::kOn);
+  ASSERT_OK(replaying.Generate({Ask({9}, 4), Ask({8}, 3), Ask({3}, 2), Ask(Counting(14, 1), 2)}));
   ASSERT_OK(replaying.Score(Prompt(3)));
   const decode::Generation replayed = ValueOf(replaying.Generate(batch));
   const decode::Generation launched =
@@ -31,19 +31,18 @@ TEST_P(Families, ReplayEqualsEagerWhateverCameBefore) {
   for (size_t row = 0; row < batch.size(); ++row) {
     ExpectIdentical(replayed.completions[row], launched.completions[row]);
   }
-  EXPECT_EQ(replaying.graph_stats().captures, 1U);
-  EXPECT_EQ(replaying.graph_stats().replays, 5U);
+  EXPECT_EQ(replaying.stats().graphs.replays, CapturesPrompts() ? 5U : 4U);
 }
 
 TEST_P(Families, NeighboursChunksAndScoringAgree) {
   Request request = Ask(Prompt(22), 4);
   decode::ModelOptions options = Limits(4);
-  decode::Generator whole = tiny_.Open(options);
+  decode::Engine whole = tiny_.Open(options);
   const Completion alone = Complete(whole, request);
 
   // The last chunk is one token. Steps are queued past the end token of the row before.
   options.prefill_chunk = 7;
-  decode::Generator chunked = tiny_.Open(options);
+  decode::Engine chunked = tiny_.Open(options);
   Request early = Ask({4, 2}, 4);
   early.end_tokens = Complete(whole, Ask(early.prompt_ids, 1)).token_ids;
   early.ignore_eos = false;
@@ -61,13 +60,13 @@ TEST_P(Families, NeighboursChunksAndScoringAgree) {
 TEST_P(Families, NanStaysInItsRowAndLeavesItsSlotUsable) {
   const std::string prefix = GetParam() == "qwen3_5_moe" ? "model.language_model." : "model.";
   tiny_.Poison(prefix + "embed_tokens.weight", 258);
-  decode::Generator generator = tiny_.Open(Limits(2));
+  decode::Engine engine = tiny_.Open(Limits(2));
   const Request sound = Ask({1, 2}, 3);
-  const Completion before = Complete(generator, sound);
-  const decode::Generation mixed = ValueOf(generator.Generate({Ask({3, 258, 4}, 3), sound}));
+  const Completion before = Complete(engine, sound);
+  const decode::Generation mixed = ValueOf(engine.Generate({Ask({3, 258, 4}, 3), sound}));
   EXPECT_ERROR(mixed.completions[0].error, Code::kNonFinite, "non-finite logits");
   ExpectClose(mixed.completions[1], before);
-  ExpectIdentical(Complete(generator, sound), before);
+  ExpectIdentical(Complete(engine, sound), before);
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Families,
@@ -91,9 +90,9 @@ TEST(Family, AResidualBeyondF16IsReported) {
     const TinyModel tiny(huge.name);
     tiny.Scale(absl::StrCat("model.layers.", huge.up), 6);
     tiny.Scale(absl::StrCat("model.layers.", huge.down), 14);
-    decode::Generator narrow = tiny.Open(Limits(1, DType::kF16));
+    decode::Engine narrow = tiny.Open(Limits(1, DType::kF16));
     EXPECT_ERROR(Complete(narrow, Ask({1, 2}, 2)).error, Code::kNonFinite, "use dtype bf16");
-    decode::Generator wide = tiny.Open(Limits(1, DType::kBf16));
+    decode::Engine wide = tiny.Open(Limits(1, DType::kBf16));
     EXPECT_OK(Complete(wide, Ask({1, 2}, 2)).error);
   }
 }
@@ -103,27 +102,26 @@ TEST(Family, LongRopeIsChosenForEachRequest) {
   const TinyModel tiny("llama_longrope");
   tiny.Change("config.json", {{"original_max_position_embeddings", 6}});
   const std::vector<Request> batch = {Ask({1, 2, 3, 4, 5, 6, 7}, 3), Ask({1, 2, 3, 4, 5}, 4)};
-  decode::Generator generator = tiny.Open(Limits(2));
-  const decode::Generation together = ValueOf(generator.Generate(batch));
+  decode::Engine engine = tiny.Open(Limits(2));
+  const decode::Generation together = ValueOf(engine.Generate(batch));
   for (size_t row = 0; row < batch.size(); ++row) {
-    ExpectClose(together.completions[row], Complete(generator, batch[row]));
+    ExpectClose(together.completions[row], Complete(engine, batch[row]));
   }
   decode::ModelOptions within = Limits(1);
   within.max_context = 6;
-  decode::Generator short_only = tiny.Open(within);
-  ExpectIdentical(Complete(short_only, Ask({1, 2, 3}, 3)), Complete(generator, Ask({1, 2, 3}, 3)));
+  decode::Engine short_only = tiny.Open(within);
+  ExpectIdentical(Complete(short_only, Ask({1, 2, 3}, 3)), Complete(engine, Ask({1, 2, 3}, 3)));
 }
 
 TEST(Family, AHybridNeedsNoLayerWithAttention) {
   const TinyModel tiny("qwen3_5_text");
   tiny.Change("config.json", {{"num_hidden_layers", 1}, {"layer_types", nullptr}});
   EXPECT_EQ(ValueOf(tiny.Load()).plan().kv_bytes, 0U);
-  decode::Generator generator = tiny.Open(Limits(1));
-  const Completion completion = Complete(generator, Ask({1, 2}, 2));
-  EXPECT_NEAR(
-      ValueOf(generator.Score({1, 2, completion.token_ids.at(0), completion.token_ids.at(1)}))
-          .logprobs.back(),
-      completion.logprobs.back(), 1e-4);
+  decode::Engine engine = tiny.Open(Limits(1));
+  const Completion completion = Complete(engine, Ask({1, 2}, 2));
+  EXPECT_NEAR(ValueOf(engine.Score({1, 2, completion.token_ids.at(0), completion.token_ids.at(1)}))
+                  .logprobs.back(),
+              completion.logprobs.back(), 1e-4);
 }
 
 TEST(Family, AStepCountsOnlyTheBytesThatItReads) {
@@ -151,8 +149,8 @@ TEST(Family, RandomWeightsDecodeWithEveryKindOfLayer) {
   for (const char* name : {"qwen3_5_moe", "minicpm5_moe"}) {
     const decode::ModelConfig config = ValueOf(decode::ReadModelConfig(TinyModel(name).path()));
     const decode::Model model = ValueOf(decode::Model::Random(TestDevice(), config));
-    decode::Generator generator = ValueOf(decode::Generator::Create(model));
-    EXPECT_OK(Complete(generator, Ask({1, 2}, 2)).error) << name;
+    decode::Engine engine = ValueOf(decode::Engine::Create(model));
+    EXPECT_OK(Complete(engine, Ask({1, 2}, 2)).error) << name;
   }
 }
 
@@ -165,13 +163,13 @@ TEST(Family, OnlyALongPromptTakesAChunksMemory) {
             TestDevice().Supports(Feature::kHostAddressable) ? 64 : 2048);
   ASSERT_OK(TestDevice().Synchronize());
   const size_t before = TestDevice().pool().stats().allocated_bytes;
-  decode::Generator generator = ValueOf(decode::Generator::Create(model, {GraphMode::kOff, {}}));
-  const Completion first = Complete(generator, Ask({1, 2}, 2));
+  decode::Engine engine = ValueOf(decode::Engine::Create(model, {GraphMode::kOff, {}}));
+  const Completion first = Complete(engine, Ask({1, 2}, 2));
   // A chunk of 2,048 would take 640 KiB.
   EXPECT_LT(TestDevice().pool().stats().allocated_bytes - before,
             model.plan().kv_bytes + (64 << 10));
-  ASSERT_OK(Complete(generator, Ask(Ids(9, 1), 2)).error);
-  ExpectIdentical(Complete(generator, Ask({1, 2}, 2)), first);
+  ASSERT_OK(Complete(engine, Ask(Ids(9, 1), 2)).error);
+  ExpectIdentical(Complete(engine, Ask({1, 2}, 2)), first);
 }
 
 }  // namespace

@@ -90,6 +90,7 @@ TEST(Load, ExpertsGatesAndStatesAreCheckedToo) {
 TEST(Load, WhatWillNotFitIsRefusedWithTheBytes) {
   decode::ModelOptions options = Limits(decode::kMaxBatch);
   options.max_context = decode::kMaxContext;
+  options.kv_memory = SIZE_MAX;
   const TinyModel tiny("qwen3");
   // 2^34 tokens, each with 2 layers of 32 keys and 32 values in f32.
   ExpectRefusedEarly(tiny, options, Code::kOutOfMemory, "the KV cache 8796093022208");
@@ -98,6 +99,24 @@ TEST(Load, WhatWillNotFitIsRefusedWithTheBytes) {
 
   const decode::ModelConfig huge = {"llama", 1000, 1 << 16, 1 << 20, 1000, 8, 8, 128, 64};
   EXPECT_ERROR(decode::Model::Random(TestDevice(), huge), Code::kOutOfMemory, "smaller model");
+}
+
+TEST(Load, TheCacheIsSizedFromFreeMemoryUpToWhatRequestsCanUse) {
+  // A request takes 128 MiB, so the batch's pages would take 128 GiB.
+  const decode::ModelConfig wide = {"llama", 8, 2, 2, 8, 2, 2, 256, 4096};
+  decode::ModelOptions options = Limits(decode::kMaxBatch);
+  const size_t available = ValueOf(TestDevice().FreeMemory());
+  const decode::MemoryPlan plan =
+      ValueOf(decode::Model::Random(TestDevice(), wide, options)).plan();
+  EXPECT_GT(plan.kv_pages, decode::PagesFor(4096));
+  EXPECT_LT(plan.total_bytes(), available);
+
+  const TinyModel tiny("qwen3");
+  options.max_batch = 3;
+  options.max_context = 64;
+  EXPECT_EQ(ValueOf(tiny.Load(options)).plan().kv_pages, 6);
+  options.kv_pages = 4;
+  EXPECT_EQ(ValueOf(tiny.Load(options)).plan().kv_pages, 4);
 }
 
 TEST(Load, LimitsAreChecked) {
@@ -143,11 +162,12 @@ TEST(Footprint, StaysWithinFivePercentOfWeightsAndCache) {
   // The shape of SmolLM2-135M. The smaller the model, the more the pool's rounding counts.
   decode::ModelConfig config = {"llama", 49152, 576, 1536, 30, 9, 3, 64, 300};
   config.tied_head = true;
-  const decode::Model model = ValueOf(decode::Model::Random(TestDevice(), config));
-  decode::Generator generator = ValueOf(decode::Generator::Create(model));
+  const decode::Model model =
+      ValueOf(decode::Model::Random(TestDevice(), config, Limits(1, DType::kBf16)));
+  decode::Engine engine = ValueOf(decode::Engine::Create(model));
   // A GPU takes a whole prompt at once, and so keeps this bound only for short ones.
   const int64_t prompt = TestDevice().Supports(Feature::kHostAddressable) ? 290 : 64;
-  ASSERT_OK(Complete(generator, Ask(Ids(prompt, 7), 5)).error);
+  ASSERT_OK(Complete(engine, Ask(Ids(prompt, 7), 5)).error);
   const size_t needed = model.plan().weight_bytes + model.plan().kv_bytes;
   EXPECT_LE(TestDevice().pool().stats().peak_reserved_bytes, needed + needed / 20);
 }

@@ -89,8 +89,8 @@ TEST_P(TinyModels, MatchTransformers) {
     decode::ModelOptions options = Limits(1, tolerance.dtype);
     const Ids prompt = expected.at("prompt_ids");
     options.max_context = static_cast<int64_t>(prompt.size() + expected.at("token_ids").size());
-    decode::Generator generator = tiny.Open(options);
-    ExpectSameDecoding(Complete(generator, RequestOf(expected)), expected, tolerance);
+    decode::Engine engine = tiny.Open(options);
+    ExpectSameDecoding(Complete(engine, RequestOf(expected)), expected, tolerance);
     options.max_context = expected.at("window");
     ExpectSameScores(ValueOf(tiny.Open(options).Score(prompt)), expected, tolerance);
   }
@@ -121,15 +121,15 @@ void ExpectRealModelMatches(const std::string& name) {
     decode::ModelOptions options = Limits(1, tolerance.dtype);
     options.max_context = expected.at("window");
     const decode::Model model = ValueOf(decode::Model::Load(TestDevice(), *folder, options));
-    auto replaying = ValueOf(decode::Generator::Create(model, {ReplayIfPossible(), tokenizer}));
+    auto replaying = ValueOf(decode::Engine::Create(model, {ReplayIfPossible(), tokenizer}));
     const decode::Completion completion = Complete(replaying, request);
     ExpectSameDecoding(completion, expected, tolerance);
     ExpectSameScores(ValueOf(replaying.Score(request.prompt_ids)), expected, tolerance);
     if (tolerance.dtype == DType::kF32) {
       EXPECT_EQ(completion.text, expected.at("text").get<std::string>());
     }
-    EXPECT_EQ(replaying.graph_stats().replays > 0, TestDevice().Supports(Feature::kGraphs));
-    auto eager = ValueOf(decode::Generator::Create(model, {GraphMode::kOff, tokenizer}));
+    EXPECT_EQ(replaying.stats().graphs.replays > 0, TestDevice().Supports(Feature::kGraphs));
+    auto eager = ValueOf(decode::Engine::Create(model, {GraphMode::kOff, tokenizer}));
     EXPECT_EQ(Complete(eager, request).logprobs, completion.logprobs);
   }
 }

@@ -71,10 +71,15 @@ class TinyModel : public ScratchFolder {
     return decode::Model::Load(TestDevice(), path(), options);
   }
 
-  decode::Generator Open(const decode::ModelOptions& options,
-                         GraphMode graphs = ReplayIfPossible()) const {
-    return ValueOf(decode::Generator::Create(ValueOf(Load(options)),
-                                             {graphs, ValueOf(decode::Tokenizer::Load(path()))}));
+  decode::Engine Open(const decode::ModelOptions& limits, decode::EngineOptions options) const {
+    options.tokenizer = ValueOf(decode::Tokenizer::Load(path()));
+    return ValueOf(decode::Engine::Create(ValueOf(Load(limits)), options));
+  }
+
+  // Without the prefix cache, so that a request that is repeated does the same sums.
+  decode::Engine Open(const decode::ModelOptions& limits,
+                      GraphMode graphs = ReplayIfPossible()) const {
+    return Open(limits, {graphs, std::nullopt, /*prefix_cache=*/false});
   }
 
  private:
@@ -111,8 +116,29 @@ inline decode::Request Ask(Ids prompt, int64_t max_tokens) {
   return request;
 }
 
-inline decode::Completion Complete(decode::Generator& generator, const decode::Request& request) {
-  return ValueOf(generator.Generate({request})).completions.at(0);
+inline decode::Request Seeded(decode::Request request, uint64_t seed) {
+  request.temperature = 0.9F;
+  request.top_k = 40;
+  request.top_p = 0.95F;
+  request.seed = seed;
+  return request;
+}
+
+// Ids that differ at every position for another `start`, and are never special.
+inline Ids Counting(size_t count, int32_t start) {
+  Ids ids(count);
+  for (size_t i = 0; i < count; ++i) ids[i] = static_cast<int32_t>((start + 7 * i) % 251);
+  return ids;
+}
+
+// A CPU runs prompts eagerly, and so has graphs only for decode steps.
+inline bool CapturesPrompts() {
+  return TestDevice().Supports(Feature::kGraphs) &&
+         !TestDevice().Supports(Feature::kHostAddressable);
+}
+
+inline decode::Completion Complete(decode::Engine& engine, const decode::Request& request) {
+  return ValueOf(engine.Generate({request})).completions.at(0);
 }
 
 inline void ExpectIdentical(const decode::Completion& a, const decode::Completion& b) {

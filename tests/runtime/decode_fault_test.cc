@@ -29,15 +29,14 @@ class ShortDecode {
     if (!model_.has_value()) {
       REPRISE_ASSIGN_OR_RETURN(model_, decode::Model::Random(device_, OneLayerConfig()));
     }
-    if (!generator_.has_value()) {
-      REPRISE_ASSIGN_OR_RETURN(generator_,
-                               decode::Generator::Create(*model_, {mode_, std::nullopt}));
+    if (!engine_.has_value()) {
+      REPRISE_ASSIGN_OR_RETURN(engine_, decode::Engine::Create(*model_, {mode_, std::nullopt}));
     }
     decode::Request request;
     request.prompt_ids = {3, 1, 4};
     request.max_tokens = 5;
     request.temperature = 1;
-    REPRISE_ASSIGN_OR_RETURN(const decode::Generation generation, generator_->Generate({request}));
+    REPRISE_ASSIGN_OR_RETURN(const decode::Generation generation, engine_->Generate({request}));
     REPRISE_RETURN_IF_ERROR(generation.completions[0].error);
     return generation.completions[0].logprobs;
   }
@@ -46,7 +45,7 @@ class ShortDecode {
   const Device device_;
   const GraphMode mode_;
   std::optional<decode::Model> model_;
-  std::optional<decode::Generator> generator_;
+  std::optional<decode::Engine> engine_;
 };
 
 TEST(DecodeFaults, EachIsReportedOrAbsorbedAndTheNextAttemptGivesTheSameTokens) {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "decode/tiny_model.h"
 #include "tools/run_program.h"
 
@@ -63,7 +64,7 @@ TEST_F(Tool, GenerateGivesTheReferenceAsJson) {
 
 TEST_F(Tool, GeneratePrintsTextAndReportsOnStderr) {
   SKIP_WITHOUT_GRAPHS();
-  for (const auto& [graphs, report] : {std::pair{"on", "replay in 8 of 9"}, {"off", "(eager)"}}) {
+  for (const auto& [graphs, report] : {std::pair{"on", "replay in 8 of"}, {"off", "(eager)"}}) {
     const Outcome outcome = RunProgram(
         Command("generate", {"--prompt-ids", prompt_, "--max-tokens", "10", "--graphs", graphs}));
     EXPECT_EQ(outcome.out, tokenizer_.Decode(tokens_) + "\n");
@@ -139,11 +140,11 @@ TEST_F(Tool, ASeedSelectsTheDraws) {
   EXPECT_NE(draw("7"), draw("18446744073709551615"));
 }
 
-TEST_F(Tool, AnUnimplementedPenaltyGetsANote) {
-  tiny_.Change("generation_config.json", {{"repetition_penalty", 1.1}});
+TEST_F(Tool, AnUnimplementedSettingGetsANote) {
+  tiny_.Change("generation_config.json", {{"num_beams", 4}});
   const Outcome outcome = RunProgram(Command("generate", {"--prompt", "a", "--max-tokens", "1"}));
   EXPECT_EQ(outcome.exit_status, 0);
-  EXPECT_THAT(outcome.err, HasSubstr("repetition_penalty"));
+  EXPECT_THAT(outcome.err, HasSubstr("num_beams"));
 }
 
 TEST_F(Tool, NonFiniteLogitsAreAnError) {
@@ -182,8 +183,121 @@ TEST_F(Tool, BenchAccountsForItsFigures) {
   EXPECT_NEAR(line.at("fraction_of_read_limit"),
               step_bytes * steps_per_s / line.at("read_limit_bytes_per_s").get<double>(), 1e-9);
   EXPECT_LT(line.at("peak_reserved_bytes"), 64 << 20);
-  EXPECT_EQ(line.at("graphs").at("replays"), 14);
+  EXPECT_EQ(line.at("graphs").at("replays"), CapturesPrompts() ? 16 : 14);
+  EXPECT_EQ(line.at("kv_bytes"), 3 * decode::kPageTokens * 256);
   EXPECT_EQ(line.at("token_hash"), bench("off").at("token_hash"));
+}
+
+TEST_F(Tool, BenchRunsAMixedWorkload) {
+  const auto bench = [&](const std::string& seed) {
+    return RunJson("bench", {"--mixed", "--requests", "20", "--rate", "5000", "--batch", "4",
+                             "--prompt-tokens", "150", "--max-tokens", "20", "--seed", seed});
+  };
+  const Json line = bench("1");
+  int64_t prompt_tokens = 0;
+  int64_t output_tokens = 0;
+  for (const Json& arrival : line.at("workload")) {
+    EXPECT_THAT(arrival[1].get<int>(), testing::AllOf(testing::Ge(16), testing::Le(150)));
+    prompt_tokens += arrival[1].get<int64_t>();
+    output_tokens += arrival[2].get<int64_t>();
+  }
+  EXPECT_EQ(line.at("requests"), 20);
+  EXPECT_EQ(line.at("prompt_tokens"), prompt_tokens);
+  EXPECT_EQ(line.at("output_tokens"), output_tokens);
+  EXPECT_GT(line.at("seconds"), line.at("workload").back()[0]);
+  for (const char* latency : {"time_to_first_token_ms", "inter_token_ms"}) {
+    EXPECT_GT(line.at(latency).at("p50"), 0);
+    EXPECT_GE(line.at(latency).at("p99"), line.at(latency).at("p50"));
+  }
+  EXPECT_EQ(bench("1").at("workload"), line.at("workload"));
+  EXPECT_NE(bench("2").at("workload"), line.at("workload"));
+  EXPECT_THAT(RunProgram(Command("bench", {"--mixed", "--requests", "1", "--prompt-tokens", "1",
+                                           "--max-tokens", "2"}))
+                  .out,
+              HasSubstr("first token"));
+  ExpectFailure(RunProgram(Command("bench", {"--rate", "5"})), 2, "--mixed");
+}
+
+TEST_F(Tool, BenchRefusesABatchThatCannotRunAtOnce) {
+  ExpectFailure(RunProgram(Command("bench", {"--batch", "2", "--prompt-tokens", "8", "--max-tokens",
+                                             "4", "--kv-memory", "8K"})),
+                1, "--kv-memory");
+}
+
+TEST_F(Tool, ARequestFileGivesALineForEachInOrderAndBadOnesFailAlone) {
+  const Json reference = {{"prompt_ids", expected_.at("prompt_ids")}, {"max_tokens", 10}};
+  const std::pair<std::string, const char*> lines[] = {
+      {reference.dump(), nullptr},
+      {R"({"prompt": "a", "id": "x\"1", "temperature": 1.5, "seed": 7, "top_k": null})", nullptr},
+      {R"({"prompt": "a", "max_tokens": 1, "stop": "zz", "colour": 1})", nullptr},
+      {R"({"prompt_ids": [259]})", "0 to 258"},
+      {R"({"prompt": "a", "max_tokens": 9223372036854775807})", "max_context of 256"},
+      {R"({"prompt": "a", "max_tokens": "4"})", "max_tokens"},
+      {R"({"prompt": "a", "seed": -1})", "seed"},
+      {R"({"prompt": "a", "prompt_ids": [1]})", "exactly one"},
+      {R"({"prompt": "a", "chat": true})", "template"},
+      {R"({"prompt": )", "JSON"},
+      {"[1]", "JSON object"},
+  };
+  std::string text = "\xEF\xBB\xBF";
+  for (const auto& line : lines) text += line.first + "\r\n \r\n";
+  const Outcome outcome =
+      RunProgram(Command("generate", {"--requests", tiny_.Write("in.jsonl", text), "--max-tokens",
+                                      "8", "--batch", "2"}));
+  EXPECT_EQ(outcome.exit_status, 1);
+  EXPECT_THAT(outcome.err, testing::AllOf(HasSubstr("8 of 11 requests failed"), HasSubstr("line 7"),
+                                          HasSubstr("colour")));
+  std::vector<Json> results;
+  for (const absl::string_view line : absl::StrSplit(outcome.out, '\n', absl::SkipEmpty())) {
+    results.push_back(Json::parse(line));
+  }
+  ASSERT_EQ(results.size(), std::size(lines));
+  for (size_t index = 0; index < results.size(); ++index) {
+    const char* error = lines[index].second;
+    EXPECT_EQ(results[index].at("finish_reason"), error == nullptr ? "length" : "error");
+    EXPECT_THAT(results[index].value("error", ""), HasSubstr(error == nullptr ? "" : error));
+  }
+  EXPECT_EQ(results[0].at("token_ids"), expected_.at("token_ids"));
+  EXPECT_EQ(results[1].at("id"), "x\"1");
+  EXPECT_EQ(results[1].at("token_ids"), RunJson("generate", {"--prompt", "a", "--max-tokens", "8",
+                                                             "--temperature", "1.5", "--seed", "7"})
+                                            .at("token_ids"));
+  EXPECT_EQ(results[2].at("token_ids").size(), 1U);
+  ExpectFailure(RunProgram(Command("generate", {"--requests", tiny_.Write("empty", "\n")})), 1,
+                "no requests");
+}
+
+TEST_F(Tool, ChatFlagsAndMessagesGoThroughTheTemplate) {
+  ExpectFailure(RunProgram(Command("generate", {"--prompt", "a", "--chat"})), 1, "template");
+  ExpectFailure(RunProgram(Command("generate", {"--prompt-ids", "1", "--chat"})), 2, "--chat");
+  tiny_.Write("chat_template.jinja",
+              "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}"
+              "{% if add_generation_prompt %}>{% endif %}"
+              "{% if enable_thinking is defined %}{{ enable_thinking }}{% endif %}");
+  const auto file = [&](const std::string& line) {
+    return tiny_.Write(absl::StrCat(line.size()), line);
+  };
+  const std::string messages = R"("messages": [{"role": "user", "content": "q"}])";
+  const std::pair<Arguments, const char*> cases[] = {
+      {{"--prompt", "{{ q }}", "--chat"}, "user:{{ q }};>"},
+      {{"--prompt", "q", "--system", "s"}, "system:s;user:q;>"},
+      {{"--prompt", "q", "--thinking", "off"}, "user:q;>False"},
+      {{"--requests", file(R"({"prompt": "q"})"), "--chat"}, "user:q;>"},
+      {{"--requests", file("{" + messages + "}"), "--system", "s"}, "system:s;user:q;>"},
+      {{"--requests", file("{" + messages + R"(, "enable_thinking": true})"), "--thinking", "off"},
+       "user:q;>True"},
+      {{"--requests",
+        file("{" + messages + R"(, "chat_template_kwargs": {"enable_thinking": true}})"),
+        "--thinking", "off"},
+       "user:q;>True"},
+  };
+  for (const auto& [given, text] : cases) {
+    Arguments flags = given;
+    flags.insert(flags.end(), {"--max-tokens", "1"});
+    EXPECT_EQ(RunJson("generate", flags).at("prompt_ids"),
+              Json(ValueOf(tokenizer_.Encode(text, false))))
+        << text;
+  }
 }
 
 TEST_F(Tool, BenchRunsAShapeWithRandomWeights) {
@@ -243,8 +357,9 @@ TEST_F(Tool, OtherFailuresExitWith1) {
                               "--prompt", "a"}),
                   1, text);
   }
-  ExpectFailure(RunProgram(Command("bench", {"--batch", "1024", "--max-context", "16777216"})), 1,
-                "available");
+  ExpectFailure(RunProgram(Command("bench", {"--batch", "1024", "--prompt-tokens", "16000000",
+                                             "--max-context", "16777216"})),
+                1, "available");
   tiny_.Change("config.json", {{"mlp_bias", true}});
   ExpectFailure(RunProgram(Command("generate", {"--prompt", "a"})), 1, "mlp.gate_proj.bias");
 }

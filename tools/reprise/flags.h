@@ -64,7 +64,7 @@ CLI::Option* AddChoice(CLI::App& app, const std::string& name, Target& target, c
   return AddParsed(app, name, target, help, names, parse)->type_name(names);
 }
 
-// --temperature, --top-k, --top-p and --seed.
+// --temperature, the filters, the penalties and --seed.
 void AddSamplingFlags(CLI::App& app, decode::Request& request);
 
 }  // namespace reprise::tool

@@ -66,12 +66,27 @@ absl::StatusOr<std::string> ModelFlags::Resolve() const {
   return decode::ResolveModel(name, hub);
 }
 
-decode::ModelOptions ModelFlags::SizedFor(const decode::ModelConfig& config, int64_t tokens) const {
+int64_t ModelFlags::ContextLimit(const decode::ModelConfig& config) const {
+  return options.max_context != 0 ? options.max_context
+                                  : std::min(config.context, decode::kMaxContext);
+}
+
+decode::ModelOptions ModelFlags::SizedFor(const decode::ModelConfig& config,
+                                          std::vector<int64_t> lengths, int64_t batch) const {
+  const int64_t limit = ContextLimit(config);
+  std::sort(lengths.rbegin(), lengths.rend());
   decode::ModelOptions sized = options;
   if (sized.max_context == 0) {
-    sized.max_context =
-        std::clamp<int64_t>(tokens, 1, std::min(config.context, decode::kMaxContext));
+    sized.max_context = std::clamp<int64_t>(lengths.empty() ? 1 : lengths[0], 1, limit);
   }
+  sized.max_batch = 0;
+  for (const int64_t length : lengths) {
+    if (length > limit || sized.max_batch == batch) continue;
+    ++sized.max_batch;
+    sized.kv_pages += decode::PagesFor(length);
+  }
+  sized.max_batch = std::max<int64_t>(sized.max_batch, 1);
+  sized.kv_pages = std::max<int64_t>(sized.kv_pages, 1);
   return sized;
 }
 

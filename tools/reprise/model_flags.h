@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "reprise/decode.h"
 
@@ -19,8 +20,12 @@ struct ModelFlags {
   // The model's folder, after any download.
   absl::StatusOr<std::string> Resolve() const;
 
-  // The options, with room for just `tokens` unless --max-context was given.
-  decode::ModelOptions SizedFor(const decode::ModelConfig& config, int64_t tokens) const;
+  // --max-context, or else the model's own.
+  int64_t ContextLimit(const decode::ModelConfig& config) const;
+  // The options, with room for just sequences of these lengths, up to `batch` at once. Those beyond
+  // ContextLimit get no pages, since they will be refused.
+  decode::ModelOptions SizedFor(const decode::ModelConfig& config, std::vector<int64_t> lengths,
+                                int64_t batch) const;
 
   std::string name;
   std::string device = "auto";

@@ -60,4 +60,10 @@ std::string DescribeGraphs(const GraphCacheStats& stats) {
   return stats.eager_reason.empty() ? "eager" : "eager, because " + stats.eager_reason;
 }
 
+nlohmann::json GraphsAsJson(const GraphCacheStats& stats) {
+  return {{"eager_runs", stats.eager_runs}, {"captures", stats.captures},
+          {"replays", stats.replays},       {"graphs", stats.graphs},
+          {"bytes", stats.bytes},           {"eager_reason", stats.eager_reason}};
+}
+
 }  // namespace reprise::tool

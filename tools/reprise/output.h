@@ -33,8 +33,9 @@ class ProgressBar {
   int logged_tenths_ = 0;
 };
 
-// Whether decode steps were replayed, in a few words.
+// Whether passes were replayed, in a few words.
 std::string DescribeGraphs(const GraphCacheStats& stats);
+nlohmann::json GraphsAsJson(const GraphCacheStats& stats);
 
 }  // namespace reprise::tool
 

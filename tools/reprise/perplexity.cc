@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -23,17 +24,16 @@ struct PerplexityFlags {
 };
 
 absl::Status RunPerplexity(const PerplexityFlags& flags) {
-  REPRISE_ASSIGN_OR_RETURN(const TextFlags text, flags.text.WithFileRead());
+  REPRISE_ASSIGN_OR_RETURN(const Prompt text, flags.text.Read());
   REPRISE_ASSIGN_OR_RETURN(const Device device, Device::Open(flags.model.device));
   REPRISE_ASSIGN_OR_RETURN(const std::string folder, flags.model.Resolve());
   REPRISE_ASSIGN_OR_RETURN(const decode::ModelConfig config, decode::ReadModelConfig(folder));
-  REPRISE_ASSIGN_OR_RETURN(const std::vector<int32_t> ids,
-                           text.Ids(decode::Tokenizer::Load(folder)));
-  const decode::ModelOptions limits =
-      flags.model.SizedFor(config, static_cast<int64_t>(ids.size()));
+  REPRISE_ASSIGN_OR_RETURN(const std::vector<int32_t> ids, PromptEncoder(folder).Encode(text));
+  const decode::ModelOptions limits = flags.model.SizedFor(
+      config, {std::min(static_cast<int64_t>(ids.size()), flags.model.ContextLimit(config))}, 1);
   REPRISE_ASSIGN_OR_RETURN(const decode::Model model, decode::Model::Load(device, folder, limits));
-  REPRISE_ASSIGN_OR_RETURN(decode::Generator generator, decode::Generator::Create(model));
-  REPRISE_ASSIGN_OR_RETURN(const decode::Scores scores, generator.Score(ids));
+  REPRISE_ASSIGN_OR_RETURN(decode::Engine engine, decode::Engine::Create(model));
+  REPRISE_ASSIGN_OR_RETURN(const decode::Scores scores, engine.Score(ids));
   if (flags.json) {
     return PrintJson({{"perplexity", scores.perplexity},
                       {"tokens", ids.size()},

@@ -19,7 +19,17 @@ std::optional<std::vector<int32_t>> ParseIds(const std::string& text) {
 
 }  // namespace
 
-void TextFlags::AddTo(CLI::App& app, const char* text_flag, const char* file_flag) {
+absl::StatusOr<std::string> ReadTextFile(const std::string& path) {
+  REPRISE_ASSIGN_OR_RETURN(
+      const std::string bytes,
+      path == "-" ? decode::ReadFile(decode::File::StandardInput()) : decode::ReadFile(path));
+  constexpr char kByteOrderMark[] = "\xEF\xBB\xBF";
+  // As Python reads a text file, so that one saved on Windows gives the same tokens.
+  return absl::StrReplaceAll(absl::StripPrefix(bytes, kByteOrderMark),
+                             {{"\r\n", "\n"}, {"\r", "\n"}});
+}
+
+CLI::App* TextFlags::AddTo(CLI::App& app, const char* text_flag, const char* file_flag) {
   CLI::App* group = app.add_option_group("Input");
   group->set_help_flag();
   group->add_option(text_flag, text_, "The text itself");
@@ -28,34 +38,18 @@ void TextFlags::AddTo(CLI::App& app, const char* text_flag, const char* file_fla
           file_flag, [this](const std::string& path) { path_ = path; },
           "A UTF-8 file that holds the text; - is standard input")
       ->type_name("FILE");
-  AddParsed(*group, "--prompt-ids", ids_, "Token ids, which need no tokenizer",
-            "token ids with commas between them", ParseIds)
-      ->type_name("1,2,3");
+  ids_flag_ = AddParsed(*group, "--prompt-ids", ids_, "Token ids, which need no tokenizer",
+                        "token ids with commas between them", ParseIds)
+                  ->type_name("1,2,3");
   group->require_option(1);
+  return group;
 }
 
-absl::StatusOr<TextFlags> TextFlags::WithFileRead() const {
-  TextFlags read = *this;
-  if (path_) {
-    REPRISE_ASSIGN_OR_RETURN(
-        const std::string bytes,
-        *path_ == "-" ? decode::ReadFile(decode::File::StandardInput()) : decode::ReadFile(*path_));
-    constexpr char kByteOrderMark[] = "\xEF\xBB\xBF";
-    // As Python reads a text file, so that one saved on Windows gives the same tokens.
-    read.text_ = absl::StrReplaceAll(absl::StripPrefix(bytes, kByteOrderMark),
-                                     {{"\r\n", "\n"}, {"\r", "\n"}});
-  }
-  return read;
-}
-
-absl::StatusOr<std::vector<int32_t>> TextFlags::Ids(
-    const absl::StatusOr<decode::Tokenizer>& tokenizer) const {
-  if (has_ids()) return ids_;
-  if (!tokenizer.ok()) {
-    return Error(CodeOf(tokenizer.status()), tokenizer.status().message(),
-                 " (--prompt-ids needs no tokenizer)");
-  }
-  return tokenizer->Encode(text_);
+absl::StatusOr<Prompt> TextFlags::Read() const {
+  if (!ids_.empty()) return Prompt{ids_};
+  if (!path_) return Prompt{text_};
+  REPRISE_ASSIGN_OR_RETURN(std::string text, ReadTextFile(*path_));
+  return Prompt{std::move(text)};
 }
 
 }  // namespace reprise::tool

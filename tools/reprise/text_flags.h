@@ -8,24 +8,23 @@
 #include <string>
 #include <vector>
 
-#include "reprise/decode/tokenizer.h"
+#include "prompt.h"
 
 namespace reprise::tool {
 
+// Without its byte order mark, and with LF for every line ending. "-" is standard input.
+absl::StatusOr<std::string> ReadTextFile(const std::string& path);
+
 class TextFlags {
  public:
-  // Exactly one of the two named flags and --prompt-ids must be given.
-  void AddTo(CLI::App& app, const char* text_flag, const char* file_flag);
+  // Adds the two named flags and --prompt-ids, in a group of which exactly one must be given.
+  CLI::App* AddTo(CLI::App& app, const char* text_flag, const char* file_flag);
+  CLI::Option* ids_flag() const { return ids_flag_; }
 
-  // Reads the file, if there is one, so that a wrong path fails before a download.
-  absl::StatusOr<TextFlags> WithFileRead() const;
-
-  bool has_ids() const { return !ids_.empty(); }
-  // After WithFileRead. `tokenizer` may have failed to load if has_ids().
-  absl::StatusOr<std::vector<int32_t>> Ids(
-      const absl::StatusOr<decode::Tokenizer>& tokenizer) const;
+  absl::StatusOr<Prompt> Read() const;
 
  private:
+  CLI::Option* ids_flag_ = nullptr;
   std::string text_;
   std::optional<std::string> path_;
   std::vector<int32_t> ids_;

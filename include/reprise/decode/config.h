@@ -103,8 +103,10 @@ struct GenerationDefaults {
   float temperature = 1;
   int64_t top_k = 0;
   float top_p = 1;
+  float min_p = 0;
+  float repetition_penalty = 1;
   std::vector<int32_t> end_tokens;
-  // Settings that transformers would apply and Reprise does not, such as "repetition_penalty".
+  // Settings that transformers would apply and Reprise does not, such as "num_beams".
   std::vector<std::string> ignored_settings;
 };
 

@@ -22,21 +22,26 @@ inline constexpr int64_t kPageTokens = 32;  // Positions in one page of the KV c
 inline constexpr int64_t kMaxBatch = 1024;
 inline constexpr int64_t kMaxContext = int64_t{1} << 24;
 
+inline int64_t PagesFor(int64_t tokens) { return (tokens + kPageTokens - 1) / kPageTokens; }
+
 // The limits belong to the model, so that one that will not fit is refused before it is read.
 struct ModelOptions {
   std::optional<DType>
       dtype;  // Of weights, activations and the KV cache. Default: the checkpoint's.
   // The most tokens in one request, prompt and output together. 0: the model's own, up to 8,192.
   int64_t max_context = 0;
-  int64_t max_batch = 1;  // The most requests in one Generate call.
-  // Caps the KV cache's bytes. 0: room for max_batch requests of max_context tokens.
+  int64_t max_batch = 32;  // The most requests that run at once.
+  // The KV cache has room for max_batch requests of max_context tokens, within both of these caps.
+  // In bytes. 0: nine tenths of what the rest of the model leaves free, or half on a CPU, but room
+  // for one request at least.
   size_t kv_memory = 0;
+  int64_t kv_pages = 0;  // For a caller that knows what its requests can use. 0: no cap.
   // The most prompt tokens in one pass. 0: up to 2,048, as many as keep working memory near 2% of
   // the weights or, on a GPU, within an eighth of the memory left free.
   int64_t prefill_chunk = 0;
 };
 
-// What a model and one Generator take from the device, with every default filled in.
+// What a model and one Engine take from the device, with every default filled in.
 struct MemoryPlan {
   size_t total_bytes() const {
     return weight_bytes + rope_bytes + kv_bytes + state_bytes + working_bytes;
@@ -46,7 +51,7 @@ struct MemoryPlan {
   int64_t max_context = 0;
   int64_t max_batch = 0;
   int64_t prefill_chunk = 0;
-  int64_t scoring_chunk = 0;  // Rows of logits that Generator::Score holds at once.
+  int64_t scoring_chunk = 0;  // Rows of logits that Engine::Score holds at once.
   int64_t kv_pages = 0;
   size_t kv_bytes_per_token = 0;  // Of the layers with attention.
   size_t weight_bytes = 0;
@@ -85,7 +90,7 @@ class Model {
   double BytesPerStep(int64_t batch, int64_t context) const;
 
  private:
-  friend class Generator;
+  friend class Engine;
   Model(std::shared_ptr<const Decoder> decoder, GenerationDefaults defaults)
       : decoder_(std::move(decoder)), defaults_(std::move(defaults)) {}
 

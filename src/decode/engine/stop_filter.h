@@ -13,6 +13,7 @@ namespace reprise::decode {
 // Text and stop strings are valid UTF-8, so every cut falls between characters.
 class StopFilter {
  public:
+  StopFilter() = default;
   explicit StopFilter(std::vector<std::string> stops) : stops_(std::move(stops)) {}
 
   // The text that can no longer be part of a stop string. Empty once stopped.

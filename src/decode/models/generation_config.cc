@@ -25,11 +25,9 @@ constexpr std::pair<const char*, double> kUnimplementedSettings[] = {
     {"guidance_scale", 1},
     {"min_length", 0},
     {"min_new_tokens", 0},
-    {"min_p", 0},
     {"no_repeat_ngram_size", 0},
     {"num_beams", 1},
     {"penalty_alpha", 0},
-    {"repetition_penalty", 1},
     {"sequence_bias", 0},
     {"stop_strings", 0},
     {"suppress_tokens", 0},
@@ -57,6 +55,10 @@ void ReadSampling(ConfigReader& reader, GenerationDefaults& defaults) {
       std::max<int64_t>(reader.Get<int64_t>("top_k", defaults.sample ? kTransformersTopK : 0), 0);
   defaults.top_p = reader.Get("top_p", 1.0F);
   reader.Expect(defaults.top_p >= 0 && defaults.top_p <= 1, "top_p", "from 0 to 1");
+  defaults.min_p = reader.Get("min_p", 0.0F);
+  reader.Expect(defaults.min_p >= 0 && defaults.min_p <= 1, "min_p", "from 0 to 1");
+  defaults.repetition_penalty = reader.Get("repetition_penalty", 1.0F);
+  reader.Expect(defaults.repetition_penalty > 0, "repetition_penalty", "above 0");
   for (const auto& [key, neutral] : kUnimplementedSettings) {
     const Json* value = FindField(reader.object(), key);
     if (value != nullptr && !value->empty() && *value != neutral) {

@@ -93,23 +93,40 @@ void PlanWeights(const ModelConfig& config, const std::vector<WeightSpec>& specs
   plan.rope_bytes = tables * plan.max_context * RotarySize(config) * sizeof(float);
 }
 
-absl::Status PlanSequences(const ModelConfig& config, size_t kv_memory, MemoryPlan& plan) {
+void SetKvPages(int64_t pages, MemoryPlan& plan) {
+  plan.kv_pages = pages;
+  plan.kv_bytes = pages * kPageTokens * plan.kv_bytes_per_token;
+}
+
+// Returns the most pages that the options allow. A cache that is sized from free memory gets only
+// those of one request for now.
+absl::StatusOr<int64_t> PlanSequences(const ModelConfig& config, const ModelOptions& options,
+                                      MemoryPlan& plan) {
   for (const size_t bytes : StateBytes(config)) plan.state_bytes += plan.max_batch * bytes;
   plan.kv_bytes_per_token =
       2 * CountLayers(config).attention * KeyWidth(config) * SizeOf(plan.dtype);
   const size_t page_bytes = plan.kv_bytes_per_token * kPageTokens;
-  const size_t kv_limit = kv_memory == 0 ? kMaxKvBytes : std::min(kv_memory, kMaxKvBytes);
-  plan.kv_pages = plan.max_batch * PagesFor(plan.max_context);
-  if (page_bytes != 0) {
-    plan.kv_pages = std::min(plan.kv_pages, static_cast<int64_t>(kv_limit / page_bytes));
-  }
-  plan.kv_bytes = plan.kv_pages * page_bytes;
-  if (plan.kv_pages > 0) return absl::OkStatus();
-  return Error(Code::kInvalidArgument, "kv_memory is ", kv_memory, " bytes, but a page of ",
+  const bool capped = options.kv_memory != 0;
+  const size_t kv_limit = capped ? std::min(options.kv_memory, kMaxKvBytes) : kMaxKvBytes;
+  int64_t pages = plan.max_batch * PagesFor(plan.max_context);
+  if (options.kv_pages != 0) pages = std::min(pages, options.kv_pages);
+  if (page_bytes != 0) pages = std::min(pages, static_cast<int64_t>(kv_limit / page_bytes));
+  SetKvPages(capped || page_bytes == 0 ? pages : std::min(pages, PagesFor(plan.max_context)), plan);
+  if (pages > 0) return pages;
+  return Error(Code::kInvalidArgument, "kv_memory is ", options.kv_memory, " bytes, but a page of ",
                kPageTokens, " tokens takes ", page_bytes, "; raise it");
 }
 
-// Comes last, since it depends on the memory that the rest leaves.
+// What is left over is for graphs and the driver, and on a CPU for everything else on the machine.
+void GrowKvCache(Device device, int64_t most_pages, size_t available, MemoryPlan& plan) {
+  if (plan.kv_pages == most_pages) return;
+  const size_t left = available - plan.total_bytes() + plan.kv_bytes;
+  const size_t budget = device.Supports(Feature::kHostAddressable) ? left / 2 : left / 10 * 9;
+  const auto pages = static_cast<int64_t>(budget / (kPageTokens * plan.kv_bytes_per_token));
+  SetKvPages(std::clamp(pages, plan.kv_pages, most_pages), plan);
+}
+
+// Depends on the memory that the rest leaves.
 void PlanPasses(Device device, const ModelConfig& config, int64_t chunk, size_t available,
                 MemoryPlan& plan) {
   const auto buffers = PassBytesPerRow(config, plan.dtype);
@@ -124,13 +141,14 @@ void PlanPasses(Device device, const ModelConfig& config, int64_t chunk, size_t 
     }
     chunk = RowsWithin(budget - workspace, row_bytes, 64, 2048);
   }
-  plan.prefill_chunk = std::min(chunk, plan.max_context);
+  plan.prefill_chunk = std::min(chunk, plan.max_batch * plan.max_context);
   const size_t logits_bytes = config.vocabulary * sizeof(float);
   plan.scoring_chunk = RowsWithin(plan.weight_bytes / 100, logits_bytes, 8, 256);
-  const size_t position_bytes = 3 * sizeof(int32_t);  // A prompt's token, its position and score.
-  plan.working_bytes = (plan.prefill_chunk + plan.max_batch) * row_bytes +
-                       (plan.max_batch + plan.scoring_chunk) * logits_bytes +
-                       plan.max_context * position_bytes + workspace;
+  // A row of the batch has logits, token counts, and a page table for steps and one for prompts.
+  const size_t batch_row_bytes =
+      row_bytes + 2 * logits_bytes + 2 * PageTableWidth(plan) * sizeof(int32_t);
+  plan.working_bytes = plan.prefill_chunk * row_bytes + plan.max_batch * batch_row_bytes +
+                       plan.scoring_chunk * logits_bytes + workspace;
 }
 
 absl::Status CheckPlanFits(Device device, const MemoryPlan& plan, size_t available) {
@@ -162,6 +180,7 @@ absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
   REPRISE_RETURN_IF_ERROR(CheckLimit("max_context", options.max_context, 0, reach));
   REPRISE_RETURN_IF_ERROR(CheckLimit("max_batch", options.max_batch, 1, kMaxBatch));
   REPRISE_RETURN_IF_ERROR(CheckLimit("prefill_chunk", options.prefill_chunk, 0, kMaxPrefillChunk));
+  REPRISE_RETURN_IF_ERROR(CheckLimit("kv_pages", options.kv_pages, 0, INT32_MAX));
 
   MemoryPlan plan;
   plan.dtype = *options.dtype;
@@ -169,16 +188,17 @@ absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
   plan.max_context = options.max_context != 0 ? options.max_context
                                               : std::min(config.context, kDefaultContextLimit);
   PlanWeights(config, specs, plan);
-  REPRISE_RETURN_IF_ERROR(PlanSequences(config, options.kv_memory, plan));
+  REPRISE_ASSIGN_OR_RETURN(const int64_t most_pages, PlanSequences(config, options, plan));
   REPRISE_ASSIGN_OR_RETURN(const size_t available, device.FreeMemory());
   PlanPasses(device, config, options.prefill_chunk, available, plan);
   REPRISE_RETURN_IF_ERROR(CheckPlanFits(device, plan, available));
+  GrowKvCache(device, most_pages, available, plan);
   return plan;
 }
 
-size_t GeneratorPackedBytes(const ModelConfig& config, const MemoryPlan& plan) {
+size_t EnginePackedBytes(const ModelConfig& config, const MemoryPlan& plan) {
   size_t bytes = PackedBytes(plan.kv_bytes) +
-                 PackedBytes(plan.max_batch * config.vocabulary * sizeof(float)) +
+                 2 * PackedBytes(plan.max_batch * config.vocabulary * sizeof(float)) +
                  PassPackedBytes(config, plan.dtype, plan.max_batch);
   for (const size_t state : StateBytes(config)) bytes += PackedBytes(plan.max_batch * state);
   return bytes;

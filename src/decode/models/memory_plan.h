@@ -2,6 +2,7 @@
 #ifndef REPRISE_DECODE_MODELS_MEMORY_PLAN_H_
 #define REPRISE_DECODE_MODELS_MEMORY_PLAN_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -10,7 +11,10 @@
 
 namespace reprise::decode {
 
-inline int64_t PagesFor(int64_t tokens) { return (tokens + kPageTokens - 1) / kPageTokens; }
+// The most pages that one sequence can have.
+inline int64_t PageTableWidth(const MemoryPlan& plan) {
+  return std::min(PagesFor(plan.max_context), plan.kv_pages);
+}
 
 // What a buffer of this size takes from a range of Pool::Reserve. Small ones go elsewhere.
 inline size_t PackedBytes(size_t bytes) {
@@ -23,9 +27,9 @@ absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
                                       const std::vector<WeightSpec>& specs,
                                       const ModelOptions& options);
 
-// The ranges that hold a generator's large buffers and its operators' scratch: what it always has,
+// The ranges that hold an engine's large buffers and its operators' scratch: what it always has,
 // and what a prefill of `rows` adds. Without them, the pool would round each up on its own.
-size_t GeneratorPackedBytes(const ModelConfig& config, const MemoryPlan& plan);
+size_t EnginePackedBytes(const ModelConfig& config, const MemoryPlan& plan);
 size_t PrefillPackedBytes(Device device, const ModelConfig& config, DType dtype, int64_t rows);
 
 // See Model::BytesPerStep.

@@ -12,6 +12,7 @@ namespace {
 absl::StatusOr<decode::Model> SmallModel(Device device, DType dtype) {
   decode::ModelOptions options;
   options.dtype = dtype;
+  options.max_batch = 1;
   options.max_context = 2 * decode::kPageTokens;
   // Family, vocabulary, hidden, intermediate, layers, heads, kv_heads, head_size, context.
   return decode::Model::Random(device, {"llama", 67, 64, 32, 2, 2, 1, 32, 64}, options);
@@ -26,9 +27,9 @@ decode::Request SmallRequest(int64_t tokens) {
   return request;
 }
 
-absl::StatusOr<decode::Generation> GenerateAll(decode::Generator& generator,
+absl::StatusOr<decode::Generation> GenerateAll(decode::Engine& engine,
                                                const decode::Request& request) {
-  REPRISE_ASSIGN_OR_RETURN(decode::Generation generation, generator.Generate({request}));
+  REPRISE_ASSIGN_OR_RETURN(decode::Generation generation, engine.Generate({request}));
   const decode::Completion& completion = generation.completions[0];
   REPRISE_RETURN_IF_ERROR(completion.error);
   if (static_cast<int64_t>(completion.token_ids.size()) == request.max_tokens) return generation;
@@ -37,8 +38,8 @@ absl::StatusOr<decode::Generation> GenerateAll(decode::Generator& generator,
 
 absl::StatusOr<decode::Completion> Complete(const decode::Model& model, GraphMode graphs,
                                             const decode::Request& request) {
-  REPRISE_ASSIGN_OR_RETURN(auto generator, decode::Generator::Create(model, {graphs, {}}));
-  REPRISE_ASSIGN_OR_RETURN(const decode::Generation generation, GenerateAll(generator, request));
+  REPRISE_ASSIGN_OR_RETURN(auto engine, decode::Engine::Create(model, {graphs, {}}));
+  REPRISE_ASSIGN_OR_RETURN(const decode::Generation generation, GenerateAll(engine, request));
   return generation.completions[0];
 }
 
@@ -50,7 +51,7 @@ absl::Status CheckDecode(Device device, DType dtype, double tolerance, Json& rec
 
   REPRISE_ASSIGN_OR_RETURN(const Device cpu, Device::Open("cpu"));
   REPRISE_ASSIGN_OR_RETURN(const decode::Model reference, SmallModel(cpu, dtype));
-  REPRISE_ASSIGN_OR_RETURN(auto scorer, decode::Generator::Create(reference));
+  REPRISE_ASSIGN_OR_RETURN(auto scorer, decode::Engine::Create(reference));
   std::vector<int32_t> tokens = request.prompt_ids;
   tokens.insert(tokens.end(), eager.token_ids.begin(), eager.token_ids.end());
   REPRISE_ASSIGN_OR_RETURN(const decode::Scores scores, scorer.Score(tokens));
@@ -77,14 +78,14 @@ absl::Status CheckDecode(Device device, DType dtype, double tolerance, Json& rec
 // The best of as many runs as fit in a moment.
 absl::StatusOr<double> DecodeRate(const decode::Model& model, GraphMode graphs) {
   constexpr double kSeconds = 0.05;
-  REPRISE_ASSIGN_OR_RETURN(auto generator, decode::Generator::Create(model, {graphs, {}}));
-  REPRISE_ASSIGN_OR_RETURN(const auto warm_up, GenerateAll(generator, SmallRequest(4)));
+  REPRISE_ASSIGN_OR_RETURN(auto engine, decode::Engine::Create(model, {graphs, {}}));
+  REPRISE_ASSIGN_OR_RETURN(const auto warm_up, GenerateAll(engine, SmallRequest(4)));
   // Runs are long, so that their start counts for little, unless the device is very slow.
   const auto tokens =
       static_cast<int64_t>(std::clamp(kSeconds * warm_up.timing.decode_tokens_per_s(), 4.0, 48.0));
   double best = 0;
   for (double seconds = 0; seconds < kSeconds;) {
-    REPRISE_ASSIGN_OR_RETURN(const auto run, GenerateAll(generator, SmallRequest(tokens)));
+    REPRISE_ASSIGN_OR_RETURN(const auto run, GenerateAll(engine, SmallRequest(tokens)));
     best = std::max(best, run.timing.decode_tokens_per_s());
     seconds += run.timing.prefill_seconds + run.timing.decode_seconds;
   }

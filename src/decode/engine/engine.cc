@@ -1,0 +1,105 @@
+#include "reprise/decode/engine.h"
+
+#include <cmath>
+#include <system_error>
+#include <utility>
+
+#include "decode/engine/blocking_call.h"
+#include "decode/engine/decode_loop.h"
+
+namespace reprise::decode {
+
+struct Engine::State {
+  State(Model own_model, EngineOptions own_options, PassRunner runner)
+      : model(std::move(own_model)),
+        options(std::move(own_options)),
+        loop(model, options, std::move(runner)) {}
+
+  const Model model;
+  const EngineOptions options;
+  DecodeLoop loop;
+};
+
+Engine::Engine(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Engine::Engine(Engine&& other) noexcept = default;
+
+Engine& Engine::operator=(Engine&& other) noexcept {
+  if (this == &other) return *this;
+  if (state_ != nullptr) state_->loop.Stop();
+  state_ = std::move(other.state_);
+  return *this;
+}
+
+// Listeners may still call the engine as their requests end, so it stays whole until they have.
+Engine::~Engine() {
+  if (state_ != nullptr) state_->loop.Stop();
+}
+
+absl::StatusOr<Engine> Engine::Create(const Model& model, const EngineOptions& options) {
+  if (options.max_requests < 1) {
+    return Error(Code::kInvalidArgument, "max_requests is ", options.max_requests,
+                 ", but must be 1 or more");
+  }
+  REPRISE_ASSIGN_OR_RETURN(PassRunner runner, PassRunner::Create(model.decoder_, options));
+  try {
+    return Engine(std::make_unique<State>(model, options, std::move(runner)));
+  } catch (const std::system_error& error) {
+    return Error(Code::kUnavailable, "cannot start the engine's thread: ", error.what());
+  }
+}
+
+absl::StatusOr<RequestId> Engine::Submit(Request request, Listener listener) {
+  if (!listener) return Error(Code::kInvalidArgument, "the listener is empty; give a function");
+  REPRISE_ASSIGN_OR_RETURN(Sequence sequence, Sequence::Create(std::move(request), state_->model,
+                                                               state_->options.tokenizer));
+  return state_->loop.Add({std::make_shared<Job>(std::move(sequence), std::move(listener))},
+                          state_->options.max_requests);
+}
+
+void Engine::Cancel(RequestId id) { state_->loop.Cancel(id); }
+
+absl::StatusOr<Generation> Engine::Generate(absl::Span<const Request> requests,
+                                            const TextCallback& on_text) {
+  std::vector<absl::StatusOr<Sequence>> sequences;
+  sequences.reserve(requests.size());
+  for (const Request& request : requests) {
+    sequences.push_back(Sequence::Create(request, state_->model, state_->options.tokenizer));
+  }
+  return RunToEnd(state_->loop, std::move(sequences), on_text);
+}
+
+absl::StatusOr<Scores> Engine::Score(absl::Span<const int32_t> tokens) {
+  const Model& model = state_->model;
+  if (tokens.size() < 2) {
+    return Error(Code::kInvalidArgument, "perplexity needs at least 2 tokens, but the text has ",
+                 tokens.size());
+  }
+  const size_t window = model.plan().max_context;
+  std::vector<absl::StatusOr<Sequence>> windows;
+  for (size_t first = 0; first + 1 < tokens.size(); first += window) {
+    windows.push_back(Sequence::ForScoring(tokens.subspan(first, window + 1), model));
+    REPRISE_RETURN_IF_ERROR(windows.back().status());
+  }
+  REPRISE_ASSIGN_OR_RETURN(const Generation scored, RunToEnd(state_->loop, std::move(windows), {}));
+
+  Scores scores;
+  double sum = 0;
+  for (const Completion& completion : scored.completions) {
+    REPRISE_RETURN_IF_ERROR(completion.error);
+    if (completion.finish_reason == FinishReason::kCancelled) {
+      return Error(Code::kUnavailable, "scoring was cancelled");
+    }
+    for (const float logprob : completion.logprobs) {
+      scores.logprobs.push_back(logprob);
+      if (!std::isfinite(logprob))
+        return NonFiniteLogits(model.plan().dtype, scores.logprobs.size());
+      sum += logprob;
+    }
+  }
+  scores.perplexity = std::exp(-sum / static_cast<double>(scores.logprobs.size()));
+  return scores;
+}
+
+EngineStats Engine::stats() const { return state_->loop.stats(); }
+
+}  // namespace reprise::decode
