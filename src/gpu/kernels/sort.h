@@ -16,7 +16,7 @@ namespace reprise::gpu {
 // The passes of one call, one after another.
 class SortPlan {
  public:
-  enum class Kind { kPick, kSift, kSort, kMerge };
+  enum class Kind { kPick, kSift, kSort, kMerge, kRank };
 
   SortPlan(const backend::TopKParams& params, const DeviceProperties& device)
       : multiprocessors_(device.multiprocessors),
@@ -36,7 +36,9 @@ class SortPlan {
   }
   LaunchShape shape() const {
     LaunchShape shape = {static_cast<unsigned>(blocks_), threads_};
-    shape.among_large_blocks = kind_ >= Kind::kSort && blocks_ > 4 * multiprocessors_;
+    // Only three tiles fit the usual share of a multiprocessor's memory.
+    shape.among_large_blocks =
+        (kind_ == Kind::kSort || kind_ == Kind::kMerge) && blocks_ > 3 * multiprocessors_;
     return shape;
   }
 
@@ -52,9 +54,24 @@ class SortPlan {
     return bits;
   }
 
+  // The fewest runs a piece that need no more passes than the most would.
+  static int RunsToRank(int runs) {
+    for (int passes = 1;; ++passes) {
+      for (int ways = 2; ways <= kMostRankedRuns; ++ways) {
+        int left = runs;
+        for (int i = 0; i < passes; ++i) left = DivideUp(left, ways);
+        if (left == 1) return ways;
+      }
+    }
+  }
+
   Kind KindFor(int count) const {
     const int k = pass_.params.k;
-    if (kind_ >= Kind::kSort) return Kind::kMerge;
+    if (kind_ >= Kind::kSort) {
+      // Ranking pays while a merge would leave multiprocessors idle.
+      return pass_.params.rows * count <= multiprocessors_ * kMergeTile ? Kind::kRank
+                                                                        : Kind::kMerge;
+    }
     if (k == 1 && count > kGroupLanes) return Kind::kPick;
     // A short row costs more to sort than to sift, but takes a launch less.
     const int longest_unsifted = pass_.params.rows >= 2 * multiprocessors_ ? 512 : 1024;
@@ -88,7 +105,8 @@ class SortPlan {
       threads_ = std::max(pass_.span / kSortedPerThread, kLeastThreads);
       pieces_per_block = threads_ * kSortedPerThread / pass_.span;
     } else {
-      pass_.span = 2 * pass_.kept;
+      pass_.run = pass_.kept;
+      pass_.span = (kind_ == Kind::kRank ? RunsToRank(pass_.pieces) : 2) * pass_.run;
       threads_ = kMergeThreads;
     }
     pass_.entry_bits = key_bits_ + pass_.index_bits;
@@ -97,8 +115,12 @@ class SortPlan {
     pass_.pieces = (count - 1) / pass_.span + 1;
     const int full = pass_.pieces - 1;
     pass_.target_count = full * pass_.kept + std::min(pass_.kept, count - full * pass_.span);
-    blocks_ = DivideUp<int64_t>(rows * pass_.pieces, pieces_per_block) *
-              (kind_ == Kind::kMerge ? DivideUp(pass_.kept, kMergeTile) : 1);
+    if (kind_ == Kind::kRank) {
+      blocks_ = DivideUp<int64_t>(rows * count, threads_);
+    } else {
+      blocks_ = DivideUp<int64_t>(rows * pass_.pieces, pieces_per_block) *
+                (kind_ == Kind::kMerge ? DivideUp(pass_.kept, kMergeTile) : 1);
+    }
   }
 
   const int64_t multiprocessors_;
@@ -122,6 +144,7 @@ template <class Schedule, class Entry>
 auto SortKernel(SortPlan::Kind kind) {
   if (kind == SortPlan::Kind::kPick) return &PickFromPieces<Schedule, Entry>;
   if (kind == SortPlan::Kind::kSift) return &SiftPieces<Schedule, Entry>;
+  if (kind == SortPlan::Kind::kRank) return &RankInRuns<Schedule, Entry>;
   return kind == SortPlan::Kind::kSort ? &SortPieces<Schedule, Entry>
                                        : &MergePieces<Schedule, Entry>;
 }

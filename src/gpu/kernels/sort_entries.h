@@ -27,6 +27,7 @@ struct SortPass {
   int count, target_count;
   int span, kept;  // A piece has `span` entries, or fewer if it is the last, and hands on `kept`.
   int pieces;      // In a row.
+  int run;         // In a merge, the length of the sorted runs that make up a piece.
 
   __device__ unsigned index_mask() const { return (1U << index_bits) - 1; }
 };
