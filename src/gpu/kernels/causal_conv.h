@@ -11,7 +11,7 @@ namespace reprise::gpu {
 
 inline constexpr int kConvThreads = backend::kConvPiece;
 inline constexpr int kScalarStepChannels = 2;  // Of a thread.
-inline constexpr int kVectorStepChannels = 4;
+inline constexpr int kVectorChannels = 4;
 inline constexpr int kWideTileRows = 16;
 inline constexpr int kVectorConvWidth = 4;  // The widest windows that a thread holds.
 inline constexpr int kScalarConvWidth = 8;
@@ -67,7 +67,7 @@ __global__ __launch_bounds__(kConvThreads) void ConvolveStep(const ConvArgs args
 
 template <class Schedule, class T>
 __global__ __launch_bounds__(kConvThreads) void ConvolveVectorStep(const ConvArgs args) {
-  constexpr int kCount = kVectorStepChannels;
+  constexpr int kCount = kVectorChannels;
   const backend::CausalConvParams& params = args.params;
   const backend::ConvSpec& conv = params.conv;
   Schedule::ReleaseNext();
@@ -87,18 +87,25 @@ __global__ __launch_bounds__(kConvThreads) void ConvolveVectorStep(const ConvArg
   if (live) window.Keep(conv, slot, position);
 }
 
+// The kernels that make a tile's outputs release AdvanceConvStates only once they have waited. The
+// call's arguments are then settled, and it can read them while they run.
+template <class Schedule>
+__device__ __forceinline__ void WaitThenRelease() {
+  Schedule::WaitForPrevious();
+  Schedule::ReleaseNext();
+}
+
 // A thread slides its window down a tile of rows.
 template <class Schedule, class T, int kCount, int kWidth>
 __global__ __launch_bounds__(kConvThreads) void ConvolveTile(const ConvArgs args) {
   const backend::CausalConvParams& params = args.params;
-  constexpr int kTogether = 8;
   using Run = ElementRun<T, kCount>;
-  Schedule::ReleaseNext();
+  constexpr int kTogether = 8;
   const ConvPlace place(params.conv, kCount);
   const int channel = place.first_channel + static_cast<int>(threadIdx.x) * kCount;
   ConvWindow<T, kCount, kWidth> window(params.conv, min(channel, params.conv.channels - kCount));
 
-  Schedule::WaitForPrevious();
+  WaitThenRelease<Schedule>();
   const backend::SequenceTiles::Tile tile = args.tiles.Find(place.task);
   if (tile.items == 0 || channel >= params.conv.channels) return;
   const int32_t* const positions = params.batch.positions;
@@ -106,6 +113,12 @@ __global__ __launch_bounds__(kConvThreads) void ConvolveTile(const ConvArgs args
   const bool has_slot = backend::HasSlot(params.batch, slot);
   const int begin = tile.rows.begin + tile.first_item;
   const int end = begin + tile.items;
+  if constexpr (kCount > 1 && sizeof(T) == 2) {
+    if (tile.items == kWideTileRows && tile.first_item >= kWidth - 1 &&
+        window.template SlideOverRealRows<kWideTileRows>(params, begin, has_slot)) {
+      return;
+    }
+  }
   int first = begin;
   while (first < end && positions[first] < 0) ++first;
   window.LoadHistory(params, slot, first < end ? tile.rows.begin : begin, min(first, end - 1),
@@ -113,13 +126,13 @@ __global__ __launch_bounds__(kConvThreads) void ConvolveTile(const ConvArgs args
 #pragma unroll 1
   for (int row = begin; row < end; row += kTogether) {
     Run inputs[kTogether];
-    bool plain = has_slot;
+    int signs = 0;
 #pragma unroll
     for (int i = 0; i < kTogether; ++i) {
       inputs[i] = window.Load(params.x, min(row + i, end - 1));
-      plain &= positions[min(row + i, end - 1)] >= 0;
+      signs |= positions[min(row + i, end - 1)];
     }
-    if (plain) {
+    if (has_slot && signs >= 0) {
 #pragma unroll
       for (int i = 0; i < kTogether; ++i) {
         const Run output = window.Push(inputs[i], params.conv.activation);
@@ -144,8 +157,7 @@ __global__ __launch_bounds__(kConvThreads) void ConvolveWide(const ConvArgs args
   const backend::CausalConvParams& params = args.params;
   const backend::ConvSpec& conv = params.conv;
   const int32_t* const positions = params.batch.positions;
-  Schedule::ReleaseNext();
-  Schedule::WaitForPrevious();
+  WaitThenRelease<Schedule>();
   const ConvPlace place(conv, 1);
   const int channel = place.first_channel + static_cast<int>(threadIdx.x);
   const backend::SequenceTiles::Tile tile = args.tiles.Find(place.task);
@@ -199,7 +211,6 @@ template <class Schedule, class T>
 __global__ __launch_bounds__(kConvThreads) void AdvanceConvStates(const ConvArgs args) {
   const backend::CausalConvParams& params = args.params;
   Schedule::ReleaseNext();
-  Schedule::WaitForPrevious();
   const backend::RecurrentRows& batch = params.batch;
   const ConvPlace place(params.conv, 1);
   const int channel = place.first_channel + static_cast<int>(threadIdx.x);
@@ -209,6 +220,21 @@ __global__ __launch_bounds__(kConvThreads) void AdvanceConvStates(const ConvArgs
   const backend::RowRange kept = rows.size() == 0 || batch.positions[rows.end - 1] >= 0
                                      ? rows
                                      : WithoutPadding(batch.positions, rows);
+  // Loads go in groups, since none could pass a store to the state.
+  constexpr int kTogether = 4;
+  int positions[kTogether] = {};
+  float inputs[kTogether] = {};
+  const auto load_up_to = [&](int last) {
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) {
+      const int row = max(last - i, kept.begin);
+      positions[i] = row == last - i ? batch.positions[row] : -1;
+      inputs[i] = ToFloat(RowOf<T>(params.x, row)[channel]);
+    }
+  };
+  if (channel < params.conv.channels && kept.size() > 0) load_up_to(kept.end - 1);
+
+  Schedule::WaitForPrevious();
   if (channel >= params.conv.channels) return;
   const auto clear = [&](int begin, int end) {
     for (int row = begin; row < end; ++row) RowOf<T>(params.y, row)[channel] = FromFloat<T>(0);
@@ -216,18 +242,9 @@ __global__ __launch_bounds__(kConvThreads) void AdvanceConvStates(const ConvArgs
   if (place.task == 0) clear(0, rows.begin);
   if (place.task == batch.sequences - 1) clear(rows.end, batch.rows.rows);
   if (!backend::HasSlot(batch, slot)) return;
-  // Loads go in groups, since none could pass a store to the state.
-  constexpr int kTogether = 4;
   int left = params.conv.width;
   for (int last = kept.end - 1; last >= kept.begin && left > 0; last -= kTogether) {
-    int positions[kTogether];
-    float inputs[kTogether];
-#pragma unroll
-    for (int i = 0; i < kTogether; ++i) {
-      const int row = max(last - i, kept.begin);
-      positions[i] = row == last - i ? batch.positions[row] : -1;
-      inputs[i] = ToFloat(RowOf<T>(params.x, row)[channel]);
-    }
+    if (last != kept.end - 1) load_up_to(last);
 #pragma unroll
     for (int i = 0; i < kTogether; ++i) {
       if (positions[i] < 0 || left == 0) continue;
@@ -251,6 +268,8 @@ inline bool ConvTakesVectors(const backend::CausalConvParams& params) {
 // Taller tiles spend less on filling their windows, while there are enough to fill the device.
 inline int ConvTileRows(const backend::CausalConvParams& params, const DeviceProperties& device) {
   if (params.conv.width > kScalarConvWidth) return kWideTileRows;
+  // A thread loads such a tile all at once.
+  if (params.dtype != DType::kF32 && ConvTakesVectors(params)) return kWideTileRows;
   const int64_t share =
       int64_t{params.batch.rows.rows} * params.conv.channels / device.multiprocessors;
   return share >= 100000 ? 32 : share >= 5000 ? 16 : 8;
@@ -266,13 +285,13 @@ backend::Result LaunchConvOf(const ConvArgs& args, void* stream) {
   };
   const bool vectors = ConvTakesVectors(params);
   if (backend::IsDecodeStep(params.batch)) {
-    return vectors ? launch(&ConvolveVectorStep<Schedule, T>, sequences, kVectorStepChannels)
+    return vectors ? launch(&ConvolveVectorStep<Schedule, T>, sequences, kVectorChannels)
                    : launch(&ConvolveStep<Schedule, T>, sequences, kScalarStepChannels);
   }
   const int64_t tiles = args.tiles.count();
   const backend::Result result =
-      vectors ? launch(&ConvolveTile<Schedule, T, kVectorSize<T>, kVectorConvWidth>, tiles,
-                       kVectorSize<T>)
+      vectors ? launch(&ConvolveTile<Schedule, T, kVectorChannels, kVectorConvWidth>, tiles,
+                       kVectorChannels)
               : launch(params.conv.width > kScalarConvWidth
                            ? &ConvolveWide<Schedule>
                            : &ConvolveTile<Schedule, T, 1, kScalarConvWidth>,

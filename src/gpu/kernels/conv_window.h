@@ -188,6 +188,42 @@ class ConvWindow {
     return output;
   }
 
+  // The usual tile, in one trip to memory: kRows rows from `begin`, whose history is the rows just
+  // before them in their sequence. Does nothing and returns false if any is padding, or !has_slot.
+  template <int kRows>
+  __device__ __forceinline__ bool SlideOverRealRows(const backend::CausalConvParams& params,
+                                                    int begin, bool has_slot) {
+    constexpr int kHistory = kWidth - 1;
+    const int32_t* const positions = params.batch.positions + (begin - kHistory);
+    const T* source = RowOf<T>(params.x, begin - kHistory) + channel_;
+    Run inputs[kHistory + kRows];
+    int signs = 0;
+#pragma unroll
+    for (int i = 0; i < kHistory + kRows; ++i, source += params.x.stride) {
+      inputs[i] = *reinterpret_cast<const Run*>(source);
+      signs |= positions[i];
+    }
+    if (!has_slot || signs < 0 || positions[kHistory] < kHistory) return false;
+    const auto slide = [&](ops::Activation activation) {
+      T* target = RowOf<T>(params.y, begin) + channel_;
+#pragma unroll
+      for (int i = 0; i < kHistory + kRows; ++i) {
+        const Run output = Push(inputs[i], activation);
+        if (i < kHistory) continue;
+        *reinterpret_cast<Run*>(target) = output;
+        target += params.y.stride;
+      }
+    };
+    for (Floats& row : history_) row = {};
+    // With no branch in the loop, the rows overlap.
+    if (params.conv.activation == ops::Activation::kSilu) {
+      slide(ops::Activation::kSilu);
+    } else {
+      slide(ops::Activation::kNone);
+    }
+    return true;
+  }
+
  private:
   using Floats = ElementRun<float, kCount>;
 

@@ -184,6 +184,7 @@ void CheckCausalConv(Case& c, int64_t most_sequences, int64_t longest) {
 
 REPRISE_CASES(CausalConv1d_Step, 120) { CheckCausalConv(c, c.on_standin() ? 4 : 20, 0); }
 REPRISE_CASES(CausalConv1d, 240) { CheckCausalConv(c, 4, c.on_standin() ? 40 : 70); }
+REPRISE_CASES(CausalConv1d_Long, 120) { CheckCausalConv(c, 2, 150); }
 
 struct DeltaShape {
   int64_t key_heads, value_heads, key_size, value_size;
