@@ -93,6 +93,10 @@ struct Overlapped {
     return vector;
   }
 
+  __device__ static void Prefetch(const void* source, int bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
+  }
+
   __device__ static void SynchronizeCluster() {
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
   }

@@ -32,8 +32,27 @@ __device__ __forceinline__ int StagedColumn(const backend::DeltaParams& params,
   return (index < kKeyLimit ? columns.query : columns.key) + index % kKeyLimit;
 }
 
+struct StepArgs {
+  backend::DeltaParams params;
+  int resident_blocks;
+};
+
+// Blocks start and end in waves, and would leave memory idle while they compute. So each asks for
+// the start of the state of the block that will take its place.
+template <class Schedule>
+__device__ __forceinline__ void PrefetchState(const backend::DeltaParams& params, int slot,
+                                              int head) {
+  constexpr int kMostBytes = 32 << 10;
+  if (!backend::HasSlot(params.batch, slot)) return;
+  const float* const state = backend::DeltaState(params, slot, head);
+  const int bytes = params.key_size * params.value_size * static_cast<int>(sizeof(float));
+  if ((reinterpret_cast<uintptr_t>(state) | bytes) % sizeof(uint4) != 0) return;
+  Schedule::Prefetch(state, min(bytes, kMostBytes));
+}
+
 template <class Schedule, class T, int kKeyLimit, int kCluster>
-__global__ __launch_bounds__(kStepThreads, 2) void DeltaStep(const backend::DeltaParams params) {
+__global__ __launch_bounds__(kStepThreads, 2) void DeltaStep(const StepArgs args) {
+  const backend::DeltaParams& params = args.params;
   constexpr int kInputs = kStepInputs<kKeyLimit>;
   constexpr int kRows = kStepRows<kKeyLimit, kCluster>;
   constexpr int kStaged = 2 * kKeyLimit + backend::kMaxDeltaHeadSize;
@@ -55,6 +74,9 @@ __global__ __launch_bounds__(kStepThreads, 2) void DeltaStep(const backend::Delt
   const int head = static_cast<int>(blockIdx.x) / kCluster % params.value_heads;
   const int position = params.batch.positions[row];
   const int slot = params.batch.slots[row];
+  const unsigned successor = blockIdx.x + args.resident_blocks;
+  const bool prefetches = kCluster == 1 && thread == 0 && successor < gridDim.x;
+  const int later_slot = prefetches ? params.batch.slots[successor / params.value_heads] : -1;
   const bool has_output = rank == 0 && thread < params.value_size;
   const int output = head * params.value_size + thread;
   if (position < 0 || !backend::HasSlot(params.batch, slot)) {
@@ -76,7 +98,6 @@ __global__ __launch_bounds__(kStepThreads, 2) void DeltaStep(const backend::Delt
     }
   };
   load_state();
-  const backend::DeltaGates gates(params, head);
   const T gain = has_output && params.norm != nullptr ? static_cast<const T*>(params.norm)[thread]
                                                       : FromFloat<T>(1);
   const backend::DeltaColumns head_columns = backend::ColumnsOfHead(params, head);
@@ -85,22 +106,34 @@ __global__ __launch_bounds__(kStepThreads, 2) void DeltaStep(const backend::Delt
   for (int i = 0; i < kInputs; ++i) {
     columns[i] = StagedColumn<kKeyLimit>(params, head_columns, thread + i * threads);
   }
+  const bool gated = params.gate.data != nullptr;
+  // The last threads have the least to fetch, so they work out the gates for all.
+  const bool has_gate = thread >= threads - 2;
+  const bool is_decay = thread == threads - 2;
+  T inputs[kInputs] = {};
+  T gate = FromFloat<T>(0);
+  float given = 0;
+  const auto load_token = [&] {
+#pragma unroll
+    for (int i = 0; i < kInputs; ++i) inputs[i] = RowOf<T>(params.qkv, row)[max(columns[i], 0)];
+    if (has_output && gated) gate = RowOf<T>(params.gate, row)[output];
+    const backend::Rows rows = is_decay ? params.a : params.b;
+    if (has_gate) given = LoadAs(params.ab_dtype, rows.data, row * rows.stride + head);
+  };
+  // A block that has already waited need not make a second trip to memory for the token.
+  if (!params.batch.history_is_settled) load_token();
+  const backend::DeltaGates gates(params, head);
   const bool convolves = params.conv.weight != nullptr;
   ConvStep<T, kInputs> conv = {};
   if (convolves) conv.SumHistory(params.conv, slot, position, columns);
+  if (prefetches) {
+    PrefetchState<Schedule>(params, later_slot, static_cast<int>(successor % params.value_heads));
+  }
 
   Schedule::WaitForPrevious();
-  T inputs[kInputs];
-#pragma unroll
-  for (int i = 0; i < kInputs; ++i) inputs[i] = RowOf<T>(params.qkv, row)[max(columns[i], 0)];
-  const bool gated = params.gate.data != nullptr;
-  const T gate = has_output && gated ? RowOf<T>(params.gate, row)[output] : FromFloat<T>(0);
-  // The last threads have the least to fetch, so they work out the gates for all.
+  if (params.batch.history_is_settled) load_token();
   __shared__ float decay_and_beta[2];
-  if (thread >= threads - 2) {
-    const bool is_decay = thread == threads - 2;
-    const backend::Rows rows = is_decay ? params.a : params.b;
-    const float given = LoadAs(params.ab_dtype, rows.data, row * rows.stride + head);
+  if (has_gate) {
     decay_and_beta[is_decay ? 0 : 1] = is_decay ? expf(gates.LogDecay(given)) : gates.Beta(given);
   }
   auto* const staged = reinterpret_cast<float*>(staged_vectors);
@@ -179,13 +212,14 @@ backend::Result LaunchStepOf(const backend::DeltaParams& params,
                              const backend::KernelContext& context) {
   constexpr int kCluster = Schedule::kMaxCluster;
   const int64_t heads = int64_t{params.batch.sequences} * params.value_heads;
+  const StepArgs args = {params, 2 * context.properties->multiprocessors};
   if constexpr (kCluster > 1) {
     constexpr int kTeams = kStepThreads / kTeamLanes;
     if (params.value_size > kTeams && params.value_size <= kCluster * kTeams &&
-        heads * kCluster <= int64_t{2} * context.properties->multiprocessors) {
+        heads * kCluster <= args.resident_blocks) {
       return Schedule::Launch(&DeltaStep<Schedule, T, kKeyLimit, kCluster>,
                               {GridFor(heads * kCluster), kStepThreads, kCluster}, context.stream,
-                              params);
+                              args);
     }
   }
   const int for_state = DivideUp(params.value_size, kStepRows<kKeyLimit, 1>) * kTeamLanes;
@@ -193,7 +227,7 @@ backend::Result LaunchStepOf(const backend::DeltaParams& params,
   const int threads =
       WholeWarps(std::min(std::max(for_state, for_inputs), kStepThreads), *context.properties);
   return Schedule::Launch(&DeltaStep<Schedule, T, kKeyLimit, 1>, {GridFor(heads), threads},
-                          context.stream, params);
+                          context.stream, args);
 }
 
 template <class Schedule>

@@ -38,6 +38,8 @@ struct InOrder {
   __device__ static uint4 LoadStreaming(const uint4* source) { return *source; }
   // The same, for data that other blocks read too.
   __device__ static uint4 LoadShared(const uint4* source) { return *source; }
+  // A hint that whole aligned vectors will be read soon. It may come before the wait.
+  __device__ static void Prefetch(const void* /*source*/, int /*bytes*/) {}
 };
 
 // A block of `wanted` threads or more that is a whole number of warps and shuffle groups.
