@@ -19,7 +19,8 @@ BufferView SettingsFor(Operands& make, int64_t rows, const ops::SamplingSettings
 }
 
 ops::TokenCounts CountsFor(Operands& make, int64_t rows, int32_t vocabulary) {
-  const ops::TokenCounts counts = {make.Zeros(DType::kI32, {rows, vocabulary}), {}};
+  const ops::TokenCounts counts = {
+      make.Zeros(DType::kI32, {rows, ops::TokenCountsWidth(vocabulary)}), {}};
   make.Check(ops::CountTokens(make.stream(), counts,
                               make.RandomIntegers({rows, kHistoryLength}, vocabulary),
                               ops::TokenSource::kGenerated));
@@ -148,7 +149,9 @@ REPRISE_BENCHMARKS(ApplyPenalties) {
                 const TensorView logits = make.Random(dtype, {rows, vocabulary});
                 const BufferView settings = SettingsFor(make, rows, WithPenalties({}));
                 const ops::TokenCounts counts = CountsFor(make, rows, vocabulary);
-                make.Moves(counts.table.memory().size());
+                // The marks, and the 32-byte sectors that a token's count and logit are read from
+                // and its logit is written to.
+                make.Moves(rows * (vocabulary / 8 + kHistoryLength * 3 * 32));
                 return [=](StreamView stream) {
                   return ops::ApplyPenalties(stream, logits, settings, counts);
                 };
@@ -163,7 +166,8 @@ REPRISE_BENCHMARKS(CountTokens) {
   const auto add = [&](Kind kind, int64_t rows, int64_t length, int32_t vocabulary) {
     suite.Add(kind, {{"rows", rows}, {"length", length}, {"vocabulary", vocabulary}},
               [=](Operands& make) -> Call {
-                const ops::TokenCounts counts = {make.Zeros(DType::kI32, {rows, vocabulary}), {}};
+                const ops::TokenCounts counts = {
+                    make.Zeros(DType::kI32, {rows, ops::TokenCountsWidth(vocabulary)}), {}};
                 const TensorView tokens = make.RandomIntegers({rows, length}, vocabulary);
                 return [=](StreamView stream) {
                   return ops::CountTokens(stream, counts, tokens, ops::TokenSource::kGenerated);

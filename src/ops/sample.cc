@@ -9,15 +9,14 @@
 namespace reprise::ops {
 namespace {
 
-absl::Status CheckVocabulary(const char* name, const TensorView& view) {
-  if (view.dim(1) > 0 && view.dim(1) <= 1 << 30) return absl::OkStatus();
-  return Invalid(name, " is ", view.ToString(), ", but a vocabulary has 1 to 2^30 tokens");
-}
+constexpr int64_t kLargestVocabulary = 1 << 30;
 
 absl::StatusOr<backend::LogitRows> CheckLogits(const TensorView& logits) {
   REPRISE_RETURN_IF_ERROR(CheckFloat("logits", logits));
   REPRISE_RETURN_IF_ERROR(CheckTensor("logits", logits, logits.dtype(), {kAny, kAny}));
-  REPRISE_RETURN_IF_ERROR(CheckVocabulary("logits", logits));
+  if (logits.dim(1) == 0 || logits.dim(1) > kLargestVocabulary) {
+    return Invalid("logits is ", logits.ToString(), ", but a vocabulary has 1 to 2^30 tokens");
+  }
   return backend::LogitRows{logits.dtype(), logits.dim(0), static_cast<int32_t>(logits.dim(1)),
                             logits.data(), logits.stride(0)};
 }
@@ -42,10 +41,17 @@ absl::Status CheckSettings(const BufferView& settings, int64_t rows) {
                  " bytes, but must hold one aligned SamplingSettings for each of ", rows, " rows");
 }
 
+// `vocabulary` may be kAny.
 absl::StatusOr<backend::CountTable> CheckCounts(const TokenCounts& counts, int64_t rows,
                                                 int64_t vocabulary) {
   const TensorView& table = counts.table;
-  REPRISE_RETURN_IF_ERROR(CheckTensor("counts.table", table, DType::kI32, {kAny, vocabulary}));
+  REPRISE_RETURN_IF_ERROR(CheckTensor("counts.table", table, DType::kI32, {kAny, kAny}));
+  const int64_t tokens = table.dim(1) / (backend::kMarksPerWord + 1) * backend::kMarksPerWord;
+  if (tokens == 0 || tokens > kLargestVocabulary ||
+      table.dim(1) != TokenCountsWidth(vocabulary == kAny ? tokens : vocabulary)) {
+    return Invalid("counts.table is ", table.ToString(),
+                   ", but must be [slots, ops::TokenCountsWidth(vocabulary)]");
+  }
   if (counts.slots.present()) {
     REPRISE_RETURN_IF_ERROR(CheckTensor("counts.slots", counts.slots, DType::kI32, {rows}));
   } else if (table.dim(0) < rows) {
@@ -53,7 +59,7 @@ absl::StatusOr<backend::CountTable> CheckCounts(const TokenCounts& counts, int64
                    rows, " slots");
   }
   return backend::CountTable{DataOf<int32_t>(table), table.dim(0), table.stride(0),
-                             DataOf<int32_t>(counts.slots)};
+                             DataOf<int32_t>(counts.slots), static_cast<int32_t>(tokens)};
 }
 
 }  // namespace
@@ -125,7 +131,6 @@ absl::Status CountTokens(StreamView stream, const TokenCounts& counts, const Ten
     REPRISE_RETURN_IF_ERROR(CheckTensor("tokens", tokens, DType::kI32, {kAny, kAny}));
     REPRISE_ASSIGN_OR_RETURN(const backend::CountTable table,
                              CheckCounts(counts, tokens.dim(0), kAny));
-    REPRISE_RETURN_IF_ERROR(CheckVocabulary("counts.table", counts.table));
     REPRISE_RETURN_IF_ERROR(CheckOutput("counts.table", counts.table, {&tokens, &counts.slots}));
     if (source != TokenSource::kPrompt && source != TokenSource::kGenerated) {
       return Invalid("the source must be kPrompt or kGenerated");
@@ -133,7 +138,7 @@ absl::Status CountTokens(StreamView stream, const TokenCounts& counts, const Ten
     if (tokens.empty()) return absl::OkStatus();
     return launcher.Launch(&backend::KernelTable::count_tokens,
                            backend::CountTokensParams{tokens.dim(0), tokens.dim(1),
-                                                      static_cast<int32_t>(counts.table.dim(1)),
+
                                                       RowsOf(tokens), source, table});
   };
   return RunOperator(stream, "CountTokens", std::tie(counts.table, counts.slots, tokens),

@@ -233,7 +233,8 @@ TEST_F(SampleTest, OneGraphPenalisesWhatItHasDrawn) {
       *this, 1, {4, 3, 2.5, -1},
       {{0, 0, 0, 1, 0, 2}, {0, 0, 0, 1, 0, 1, 2}, {0, 0, 0, 1, 0, 1, 0, 0.8F}, {}}, {0, 0, 0, 0},
       5);
-  const Matrix table = MatrixOf(DType::kI32, 4, Numbers(16, 0));
+  constexpr int64_t kWidth = ops::TokenCountsWidth(4);
+  const Matrix table = MatrixOf(DType::kI32, 4, Numbers(4 * kWidth, 0));
   const Matrix slots = Integers({3, 2, 1, 0});
   const Matrix prompts = MatrixOf(DType::kI32, 4, Numbers(4, 1));
   ops::SampleArgs args = sampler.Arguments();
@@ -245,7 +246,14 @@ TEST_F(SampleTest, OneGraphPenalisesWhatItHasDrawn) {
   // Only the repetition penalty minds the prompt.
   EXPECT_TRUE(Matches(sampler.History(DType::kI32),
                       {0, 2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 0, 0}));
-  EXPECT_TRUE(Matches(table.Read(), {10, 1, 0, 0, 6, 3, 2, 0, 6, 3, 2, 0, 8, 1, 2, 0}));
+  const Numbers counts[] = {{10, 1, 0}, {6, 3, 2}, {6, 3, 2}, {8, 1, 2}};
+  Numbers expected;
+  for (Numbers slot : counts) {
+    slot.resize(kWidth);
+    slot.back() = slot[2] == 0 ? 0b011 : 0b111;
+    expected.insert(expected.end(), slot.begin(), slot.end());
+  }
+  EXPECT_TRUE(Matches(table.Read(), expected));
 }
 
 TEST_F(SampleTest, RowsAreIndependent) {
@@ -331,9 +339,9 @@ TEST_F(SampleTest, AcceptsZeroRowsAndRefusesBadArguments) {
   EXPECT_INVALID(with([](auto& args) { args.history = args.history.Slice(0, 8); }), "history");
   EXPECT_INVALID(with([](auto& args) { args.tokens = args.positions; }), "overlaps");
   EXPECT_INVALID(with([](auto& args) { args.positions = {}; }), "positions is");
-  const Matrix table(stream(), DType::kI32, 2, 4);
-  EXPECT_INVALID(with([&](auto& args) { args.counts.table = table.view().Slice(1, 0, 3); }),
-                 "counts.table is");
+  const Matrix table(stream(), DType::kI32, 2, ops::TokenCountsWidth(4));
+  EXPECT_INVALID(with([&](auto& args) { args.counts.table = table.view().Slice(1, 0, 4); }),
+                 "TokenCountsWidth");
   EXPECT_INVALID(with([&](auto& args) { args.counts.table = table.view().Slice(0, 0, 1); }),
                  "needs 2 slots");
   EXPECT_INVALID(with([&](auto& args) { args.counts.slots = args.tokens; }), "counts.table is");
@@ -348,7 +356,7 @@ TEST_F(SampleTest, AcceptsZeroRowsAndRefusesBadArguments) {
 
 TEST_F(SampleTest, PenaltyOperatorsRefuseBadArguments) {
   const Sampler sampler(*this, 2, Numbers(8, 0), {{}}, {0, 0});
-  const Matrix table(stream(), DType::kI32, 2, 4);
+  const Matrix table(stream(), DType::kI32, 2, ops::TokenCountsWidth(4));
   const Matrix tokens(stream(), DType::kI32, 3, 4);
   const auto count = [&](const TensorView& into, const TensorView& ids) {
     return ops::CountTokens(stream(), {into, {}}, ids, ops::TokenSource::kPrompt);
@@ -358,6 +366,10 @@ TEST_F(SampleTest, PenaltyOperatorsRefuseBadArguments) {
   EXPECT_INVALID(count(table, table), "overlaps");
   EXPECT_INVALID(count(sampler.logits, table), "counts.table is");
   EXPECT_INVALID(count(tokens.view().Slice(1, 0, 0), table), "vocabulary");
+  const TensorView unmarked = table.view().Slice(1, 0, 4);
+  EXPECT_INVALID(count(unmarked, tokens.view().Slice(0, 0, 2)), "TokenCountsWidth");
+  EXPECT_INVALID(ops::ApplyPenalties(stream(), sampler.logits, sampler.settings, {unmarked, {}}),
+                 "TokenCountsWidth");
   EXPECT_INVALID(ops::ApplyPenalties(stream(), sampler.logits, sampler.settings, {}),
                  "counts.table is");
   EXPECT_INVALID(ops::ApplyPenalties(stream(), sampler.logits, {}, {table, {}}), "settings has");

@@ -58,6 +58,15 @@ REPRISE_HOST_DEVICE inline int32_t* CountsOfRow(const CountTable& table, int64_t
   return slot >= 0 && slot < table.slot_count ? table.data + slot * table.stride : nullptr;
 }
 
+// The bit that says that a token has a count, and the element of the slot that holds it.
+struct CountMark {
+  REPRISE_HOST_DEVICE CountMark(const CountTable& table, int32_t token)
+      : word(table.tokens + token / kMarksPerWord),
+        bit(static_cast<int32_t>(1U << token % kMarksPerWord)) {}
+
+  int32_t word, bit;
+};
+
 class Penalties {
  public:
   REPRISE_HOST_DEVICE explicit Penalties(const ops::SamplingSettings& settings)

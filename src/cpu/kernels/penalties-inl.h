@@ -13,12 +13,15 @@ HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 
 // Atomic, as on a GPU, so that rows which share a slot lose no count.
-inline void AddToCount(int32_t& count, ops::TokenSource source) {
+inline void AddToCount(const backend::CountTable& table, int32_t* counts, int32_t token,
+                       ops::TokenSource source) {
   if (source == ops::TokenSource::kPrompt) {
-    __atomic_fetch_or(&count, backend::kCountInPrompt, __ATOMIC_RELAXED);
+    __atomic_fetch_or(&counts[token], backend::kCountInPrompt, __ATOMIC_RELAXED);
   } else {
-    __atomic_fetch_add(&count, backend::kCountGenerated, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&counts[token], backend::kCountGenerated, __ATOMIC_RELAXED);
   }
+  const backend::CountMark mark(table, token);
+  __atomic_fetch_or(&counts[mark.word], mark.bit, __ATOMIC_RELAXED);
 }
 
 inline void RunCountTokens(const backend::CountTokensParams& p, void* /*scratch*/, Team& team) {
@@ -27,7 +30,8 @@ inline void RunCountTokens(const backend::CountTokensParams& p, void* /*scratch*
     const int32_t* const tokens =
         static_cast<const int32_t*>(p.tokens.data) + row * p.tokens.stride;
     for (int64_t i = 0; counts != nullptr && i < p.length; ++i) {
-      if (tokens[i] >= 0 && tokens[i] < p.vocabulary) AddToCount(counts[tokens[i]], p.source);
+      if (tokens[i] < 0 || tokens[i] >= p.counts.tokens) continue;
+      AddToCount(p.counts, counts, tokens[i], p.source);
     }
   });
 }

@@ -198,7 +198,9 @@ inline void RunSample(const backend::SampleParams& p, void* scratch, Team& team)
     p.positions[row] = drawn && position < INT32_MAX ? position + 1 : -1;
     p.history[row * p.history_slots + position % p.history_slots] = result;
     int32_t* const counts = backend::CountsOfRow(p.counts, row);
-    if (drawn && counts != nullptr) AddToCount(counts[result.token], ops::TokenSource::kGenerated);
+    if (drawn && counts != nullptr) {
+      AddToCount(p.counts, counts, result.token, ops::TokenSource::kGenerated);
+    }
   });
 }
 

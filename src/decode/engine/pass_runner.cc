@@ -68,7 +68,8 @@ absl::Status PassRunner::Allocate() {
   REPRISE_ASSIGN_OR_RETURN(memory_, decoder_->AllocateSequenceMemory(stream_));
   REPRISE_ASSIGN_OR_RETURN(step_activations_, decoder_->AllocateActivations(stream_, rows));
   REPRISE_ASSIGN_OR_RETURN(logits_, Tensor::Allocate(stream_, DType::kF32, {rows, vocabulary}));
-  REPRISE_ASSIGN_OR_RETURN(counts_, Tensor::Allocate(stream_, DType::kI32, {rows, vocabulary}));
+  REPRISE_ASSIGN_OR_RETURN(
+      counts_, Tensor::Allocate(stream_, DType::kI32, {rows, ops::TokenCountsWidth(vocabulary)}));
   REPRISE_ASSIGN_OR_RETURN(tokens_, Tensor::Allocate(stream_, DType::kI32, {rows + max_prompts()}));
   REPRISE_ASSIGN_OR_RETURN(step_inputs_,
                            InputBlock::Create(stream_, rows, 0, PageTableWidth(plan())));

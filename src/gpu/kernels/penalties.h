@@ -14,8 +14,18 @@
 namespace reprise::gpu {
 
 inline constexpr int kPenaltyThreads = 128;
-inline constexpr int kCountsPerThread = 16;
-inline constexpr int kPenaltyTile = kPenaltyThreads * kCountsPerThread;
+inline constexpr int kPenaltyTile = kPenaltyThreads * backend::kMarksPerWord;
+
+__device__ __forceinline__ void AddToCount(const backend::CountTable& table, int32_t* counts,
+                                           int token, ops::TokenSource source) {
+  if (source == ops::TokenSource::kPrompt) {
+    atomicOr(&counts[token], backend::kCountInPrompt);
+  } else {
+    atomicAdd(&counts[token], backend::kCountGenerated);
+  }
+  const backend::CountMark mark(table, token);
+  atomicOr(&counts[mark.word], mark.bit);
+}
 
 template <class Schedule>
 __global__ __launch_bounds__(kPenaltyThreads) void CountTokens(const backend::CountTokensParams p) {
@@ -27,16 +37,13 @@ __global__ __launch_bounds__(kPenaltyThreads) void CountTokens(const backend::Co
     const int token =
         static_cast<const int32_t*>(p.tokens.data)[row * p.tokens.stride + i % p.length];
     int32_t* const counts = backend::CountsOfRow(p.counts, row);
-    if (counts == nullptr || token < 0 || token >= p.vocabulary) continue;
-    if (p.source == ops::TokenSource::kPrompt) {
-      atomicOr(&counts[token], backend::kCountInPrompt);
-    } else {
-      atomicAdd(&counts[token], backend::kCountGenerated);
-    }
+    if (counts == nullptr || token < 0 || token >= p.counts.tokens) continue;
+    AddToCount(p.counts, counts, token, p.source);
   }
 }
 
-// The grid is a whole number of blocks a row. Only the logits of counted tokens are touched.
+// The grid is a whole number of blocks a row. A thread takes a word of marks at a time, and
+// touches the counts and logits of the marked tokens alone.
 template <class Schedule>
 __global__ __launch_bounds__(kPenaltyThreads) void Penalise(const backend::PenaltyParams p) {
   Schedule::ReleaseNext();
@@ -54,21 +61,23 @@ __global__ __launch_bounds__(kPenaltyThreads) void Penalise(const backend::Penal
     }
     return;
   }
-  for (auto first = static_cast<int>(blockIdx.x % blocks * kPenaltyTile + threadIdx.x);
+  for (auto first = static_cast<int>((blockIdx.x % blocks * kPenaltyThreads + threadIdx.x) *
+                                     backend::kMarksPerWord);
        first < logits.vocabulary; first += static_cast<int>(blocks) * kPenaltyTile) {
-    unsigned seen = 0;
-#pragma unroll
-    for (int i = 0; i < kCountsPerThread; ++i) {
-      const int offset = i * kPenaltyThreads;
-      const int32_t count =
-          offset < logits.vocabulary - first ? counts[int64_t{first} + offset] : 0;
-      seen |= count != 0 ? 1U << i : 0;
-    }
-    for (; seen != 0; seen &= seen - 1) {
-      const int token = first + (__ffs(static_cast<int>(seen)) - 1) * kPenaltyThreads;
-      const int64_t index = row * logits.stride + token;
-      StoreAs(logits.dtype, logits.data, index,
-              penalties.Apply(LoadAs(logits.dtype, logits.data, index), counts[token]));
+    auto marks = static_cast<unsigned>(counts[backend::CountMark(p.counts, first).word]);
+    marks &= ~0U >> max(first + backend::kMarksPerWord - logits.vocabulary, 0);
+    // Loads go in pairs, since none could pass a store. A last odd token is its own partner.
+    while (marks != 0) {
+      const int low = __ffs(static_cast<int>(marks)) - 1;
+      const int high = 31 - __clz(static_cast<int>(marks));
+      marks &= ~(1U << low | 1U << high);
+      const int32_t seen[] = {counts[first + low], counts[first + high]};
+      const int64_t start = row * logits.stride + first;
+      const float given[] = {LoadAs(logits.dtype, logits.data, start + low),
+                             LoadAs(logits.dtype, logits.data, start + high)};
+      StoreAs(logits.dtype, logits.data, start + low, penalties.Apply(given[0], seen[0]));
+      if (high == low) break;
+      StoreAs(logits.dtype, logits.data, start + high, penalties.Apply(given[1], seen[1]));
     }
   }
 }
@@ -77,9 +86,9 @@ template <class Schedule>
 backend::Result LaunchPenalise(const backend::PenaltyParams& p,
                                const backend::KernelContext& context) {
   // No more blocks than fill the device a few times, so that rows without penalties cost little.
-  const int64_t blocks_a_row =
-      std::min<int64_t>(DivideUp(p.logits.vocabulary, kPenaltyTile),
-                        DivideUp(int64_t{64} * context.properties->multiprocessors, p.logits.rows));
+  const int64_t blocks_a_row = std::min<int64_t>(
+      DivideUp(p.logits.vocabulary, kPenaltyTile),
+      DivideUp(int64_t{128} * context.properties->multiprocessors, p.logits.rows));
   return Schedule::Launch(&Penalise<Schedule>,
                           {static_cast<unsigned>(p.logits.rows * blocks_a_row), kPenaltyThreads},
                           context.stream, p);

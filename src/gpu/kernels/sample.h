@@ -6,6 +6,7 @@
 #include <climits>
 #include <cstdint>
 
+#include "gpu/kernels/penalties.h"
 #include "gpu/kernels/row_sampler.h"
 #include "gpu/kernels/sample_filters.h"
 
@@ -137,7 +138,9 @@ __global__ __launch_bounds__(kMaxBlockThreads) void DrawTokens(const SampleLaunc
                             ? LoadAs(logits.dtype, logits.data, row * logits.stride + draw.token)
                             : draw.logit;
     result = {draw.token, logit - whole.plain.peak - logf(whole.plain.total)};
-    if (sampler.counts != nullptr) atomicAdd(&sampler.counts[draw.token], backend::kCountGenerated);
+    if (sampler.counts != nullptr) {
+      AddToCount(params.counts, sampler.counts, draw.token, ops::TokenSource::kGenerated);
+    }
   }
   params.tokens[row] = result.token;
   params.positions[row] = usable && sampler.position < INT_MAX ? sampler.position + 1 : -1;

@@ -106,14 +106,19 @@ REPRISE_CASES(Argsort_Wide, 60) {
 
 // A table of counts with a few entries, and each row's slot in it. Some rows have none.
 struct CaseCounts {
-  CaseCounts(Case& c, int64_t rows, int64_t vocabulary, bool shared_slots) : width(vocabulary) {
+  CaseCounts(Case& c, int64_t rows, int64_t vocabulary, bool shared_slots)
+      : width(vocabulary),
+        stride(ops::TokenCountsWidth(vocabulary)),
+        padded((vocabulary + 31) / 32 * 32) {
     const bool indirect = c.Flag("slots");
     const int64_t count = shared_slots && indirect ? 3 : rows + c.Size("spare slots", 0, 2);
-    Numbers entries(count * vocabulary, 0);
+    Numbers entries(count * stride, 0);
     const double share = c.OneOf("share counted", {0.01, 0.5});
-    for (double& entry : entries) entry = c.Uniform() < share ? c.Uniform(1, 9) : 0;
-    for (double& entry : entries) entry = std::floor(entry);
-    table = &c.Input("table", DType::kI32, {count, vocabulary}, entries);
+    for (int64_t i = 0; i < count * padded; ++i) {
+      if (c.Uniform() >= share) continue;
+      Add(entries, i / padded * stride, i % padded, std::floor(c.Uniform(1, 9)));
+    }
+    table = &c.Input("table", DType::kI32, {count, stride}, entries);
     view.table = *table;
     Numbers slots(rows);
     std::iota(slots.begin(), slots.end(), 0);
@@ -126,9 +131,16 @@ struct CaseCounts {
     }
     for (const double slot : slots) {
       starts.push_back(slot >= 0 && slot < static_cast<double>(count)
-                           ? static_cast<int64_t>(slot) * vocabulary
+                           ? static_cast<int64_t>(slot) * stride
                            : -1);
     }
+  }
+
+  // Raises a token's count in the slot at `start`, and marks it.
+  void Add(Numbers& entries, int64_t start, int64_t token, double amount) const {
+    entries[start + token] += amount;
+    double& marks = entries[start + padded + token / 32];
+    marks = static_cast<int32_t>(marks) | static_cast<int32_t>(1U << token % 32);
   }
 
   // Each step rounds to f32, so that the same logits tie.
@@ -150,7 +162,7 @@ struct CaseCounts {
     return logits;
   }
 
-  int64_t width;
+  int64_t width, stride, padded;
   const Operand* table;
   ops::TokenCounts view;
   std::vector<int64_t> starts;  // Of each row's slot in the table, or -1.
@@ -266,7 +278,7 @@ void CheckSample(Case& c, int64_t rows, int64_t vocabulary) {
     expected_words[slot] = token;
     expected_words[slot + 1] = words[slot + 1];
     expected_positions[row] = usable ? position + 1 : -1;
-    if (usable && used.starts[row] >= 0) expected_counts[used.starts[row] + token] += 2;
+    if (usable && used.starts[row] >= 0) used.Add(expected_counts, used.starts[row], token, 2);
   }
   c.Compare("history", words, expected_words);
   c.Check(positions, expected_positions);
@@ -333,7 +345,7 @@ REPRISE_CASES(CountTokens, 60) {
   const bool prompt = c.Flag("prompt");
   const CaseCounts counts(c, rows, vocabulary, true);
   const Operand& tokens =
-      c.Input("tokens", DType::kI32, {rows, length}, c.Integers(rows * length, -1, vocabulary));
+      c.Input("tokens", DType::kI32, {rows, length}, c.Integers(rows * length, -1, counts.padded));
   c.Run([&] {
     return ops::CountTokens(c.stream(), counts.view, tokens,
                             prompt ? ops::TokenSource::kPrompt : ops::TokenSource::kGenerated);
@@ -342,9 +354,9 @@ REPRISE_CASES(CountTokens, 60) {
   Numbers expected = counts.table->values;
   for (int64_t i = 0; i < rows * length; ++i) {
     const auto token = static_cast<int64_t>(tokens.values[i]);
-    if (counts.starts[i / length] < 0 || token < 0 || token >= vocabulary) continue;
-    double& entry = expected[counts.starts[i / length] + token];
-    entry += prompt ? 1 - std::fmod(entry, 2) : 2;
+    const int64_t start = counts.starts[i / length];
+    if (start < 0 || token < 0 || token >= counts.padded) continue;
+    counts.Add(expected, start, token, prompt ? 1 - std::fmod(expected[start + token], 2) : 2);
   }
   c.Check(*counts.table, expected);
 }

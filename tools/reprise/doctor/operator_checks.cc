@@ -120,8 +120,9 @@ Work PenaltyCase(OperatorRig& rig) {
   settings.repetition_penalty = settings.presence_penalty = settings.frequency_penalty = 2;
   const BufferView row_settings = rig.Raw(&settings, sizeof(settings));
   const TensorView logits = rig.OutputFrom(rig.Random(DType::kF32, {1, 301}));
+  constexpr int64_t kWidth = ops::TokenCountsWidth(301);
   const ops::TokenCounts counts = {
-      rig.OutputFrom(rig.Integers({1, 301}, std::vector<int32_t>(301))), {}};
+      rig.OutputFrom(rig.Integers({1, kWidth}, std::vector<int32_t>(kWidth))), {}};
   const TensorView tokens = rig.Integers({1, 5}, {300, 7, -1, 7, 0});
   return [=, &rig] {
     REPRISE_RETURN_IF_ERROR(

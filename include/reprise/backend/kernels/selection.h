@@ -16,11 +16,14 @@ struct LogitRows {
   int64_t stride;
 };
 
+inline constexpr int kMarksPerWord = 32;
+
 // See ops::TokenCounts. Without a table, slot_count is 0.
 struct CountTable {
   int32_t* data = nullptr;
   int64_t slot_count = 0, stride = 0;
   const int32_t* slots = nullptr;  // May be null.
+  int32_t tokens = 0;  // The counts in a slot, which its marks follow. A multiple of kMarksPerWord.
 };
 
 struct SampleParams {
@@ -47,7 +50,6 @@ struct PenaltyParams {
 
 struct CountTokensParams {
   int64_t rows, length;
-  int32_t vocabulary;
   Rows tokens;
   ops::TokenSource source;
   CountTable counts;
