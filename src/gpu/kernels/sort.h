@@ -4,9 +4,9 @@
 #define REPRISE_GPU_KERNELS_SORT_H_
 
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <cstdint>
-#include <utility>
 
 #include "gpu/kernels/schedule.h"
 #include "gpu/kernels/sort_passes.h"
@@ -31,8 +31,8 @@ class SortPlan {
   int64_t blocks() const { return blocks_; }
   bool last() const { return kind_ != Kind::kSift && pass_.pieces == 1; }
   size_t target_bytes() const {
-    const size_t entry_bytes = key_bits_ + index_bits_ <= 32 ? 4 : 8;
-    return last() ? 0 : static_cast<size_t>(pass_.params.rows * pass_.target_count) * entry_bytes;
+    const size_t entry_bytes = pass_.entry_bits <= 32 && pass_.widened_index_bits == 0 ? 4 : 8;
+    return static_cast<size_t>(pass_.params.rows * pass_.target_count) * entry_bytes;
   }
   LaunchShape shape() const {
     LaunchShape shape = {static_cast<unsigned>(blocks_), threads_};
@@ -65,13 +65,21 @@ class SortPlan {
     }
   }
 
+  // Ranking pays while a merge would leave multiprocessors idle.
+  bool Ranks(int count) const { return pass_.params.rows * count <= multiprocessors_ * kMergeTile; }
+
+  // 32-bit entries sort and merge twice as fast. Those of a 16-bit x fit while they hold only their
+  // place in a piece, up to the span returned here. It is 0 if entries hold their whole index.
+  int LongestNarrowSpan() const {
+    constexpr int kMostPlaces = 1 << 16;
+    const backend::TopKParams& params = pass_.params;
+    if (key_bits_ != 16 || params.width <= kMostPlaces) return 0;
+    return params.k >= kMostPlaces && !Ranks(params.width) ? kMostPlaces : kSortTile<uint32_t>;
+  }
+
   Kind KindFor(int count) const {
     const int k = pass_.params.k;
-    if (kind_ >= Kind::kSort) {
-      // Ranking pays while a merge would leave multiprocessors idle.
-      return pass_.params.rows * count <= multiprocessors_ * kMergeTile ? Kind::kRank
-                                                                        : Kind::kMerge;
-    }
+    if (kind_ >= Kind::kSort) return Ranks(count) ? Kind::kRank : Kind::kMerge;
     if (k == 1 && count > kGroupLanes) return Kind::kPick;
     // A short row costs more to sort than to sift, but takes a launch less.
     const int longest_unsifted = pass_.params.rows >= 2 * multiprocessors_ ? 512 : 1024;
@@ -83,8 +91,11 @@ class SortPlan {
     const int64_t rows = pass_.params.rows;
     const int whole = 1 << BitsFor(count);
     kind_ = KindFor(count);
-    pass_.index_bits = index_bits_;
-    pass_.widened_index_bits = 0;
+    const bool sorts_x = kind_ == Kind::kSort && count == pass_.params.width;
+    const bool still_narrow = pass_.index_bits != index_bits_ && pass_.widened_index_bits == 0;
+    const int narrow_span =
+        sorts_x || (kind_ == Kind::kMerge && still_narrow) ? LongestNarrowSpan() : 0;
+    pass_.index_bits = narrow_span == 0 ? index_bits_ : BitsFor(narrow_span);
     int pieces_per_block = 1;
     if (kind_ == Kind::kPick) {
       const bool short_or_many = count <= 4 * kPickRun || rows * count > multiprocessors_ << 15;
@@ -95,10 +106,6 @@ class SortPlan {
       pass_.span = std::clamp(whole, kLeastThreads * kSiftedPerThread, kSiftTile);
       threads_ = pass_.span / kSiftedPerThread;
     } else if (kind_ == Kind::kSort) {
-      // 32-bit entries sort twice as fast, and those of a 16-bit x fit within a piece.
-      if (key_bits_ == 16 && index_bits_ > 16 && count == pass_.params.width) {
-        pass_.widened_index_bits = std::exchange(pass_.index_bits, BitsFor(kSortTile<uint32_t>));
-      }
       const int tile =
           key_bits_ + pass_.index_bits <= 32 ? kSortTile<uint32_t> : kSortTile<uint64_t>;
       pass_.span = std::clamp(whole, int{kSortedPerThread}, tile);
@@ -109,6 +116,7 @@ class SortPlan {
       pass_.span = (kind_ == Kind::kRank ? RunsToRank(pass_.pieces) : 2) * pass_.run;
       threads_ = kMergeThreads;
     }
+    pass_.widened_index_bits = pass_.span == narrow_span ? index_bits_ : 0;
     pass_.entry_bits = key_bits_ + pass_.index_bits;
     pass_.count = count;
     pass_.kept = std::min(pass_.span, pass_.params.k);
@@ -131,13 +139,18 @@ class SortPlan {
   int64_t blocks_ = 0;
 };
 
-// Passes take turns at two parts of the scratch. No pass hands on more than the one before.
+// Passes take turns at two parts of the scratch. These are their sizes.
+inline std::array<size_t, 2> SortScratchParts(SortPlan plan) {
+  std::array<size_t, 2> parts = {};
+  for (int turn = 0; !plan.last(); plan.Next(), turn ^= 1) {
+    parts[turn] = std::max(parts[turn], DivideUp<size_t>(plan.target_bytes(), 8) * 8);
+  }
+  return parts;
+}
+
 inline size_t TopKScratch(const backend::TopKParams& params, const DeviceProperties& device) {
-  SortPlan plan(params, device);
-  if (plan.last()) return 0;
-  const size_t first = plan.target_bytes();
-  plan.Next();
-  return first + plan.target_bytes();
+  const std::array<size_t, 2> parts = SortScratchParts(SortPlan(params, device));
+  return parts[0] + parts[1];
 }
 
 template <class Schedule, class Entry>
@@ -153,7 +166,7 @@ template <class Schedule>
 backend::Result LaunchTopK(const backend::TopKParams& params,
                            const backend::KernelContext& context) {
   SortPlan plan(params, *context.properties);
-  void* const second_part = static_cast<char*>(context.scratch) + plan.target_bytes();
+  void* const second_part = static_cast<char*>(context.scratch) + SortScratchParts(plan)[0];
   for (const void* source = nullptr;; plan.Next()) {
     SortPass pass = plan.pass();
     pass.source = source;

@@ -98,6 +98,20 @@ __device__ __forceinline__ void StoreEntries(const SortPass& pass, const ForEach
   }
 }
 
+// StoreEntries for a pass that may widen the entries of its `piece`.
+template <class Entry, class ForEach>
+__device__ __forceinline__ void StoreOrWiden(const SortPass& pass, int piece,
+                                             const ForEach& for_each) {
+  if (sizeof(Entry) == sizeof(uint64_t) || pass.widened_index_bits == 0) {
+    return StoreEntries<Entry>(pass, for_each);
+  }
+  for_each([&](EntryPlace to, Entry entry) {
+    static_cast<uint64_t*>(pass.target)[to.row * pass.target_count + to.position] =
+        uint64_t{entry >> pass.index_bits} << pass.widened_index_bits |
+        (piece * pass.span + (entry & pass.index_mask()));
+  });
+}
+
 // Entries in shared memory. The gaps spread the threads' runs over the banks.
 template <class Entry, int kSize>
 class EntryTile {

@@ -136,14 +136,7 @@ __global__ __launch_bounds__(kSortTile<Entry> /
       }
     }
   };
-  if (sizeof(Entry) == sizeof(uint64_t) || pass.widened_index_bits == 0) {
-    return StoreEntries<Entry>(pass, for_each);
-  }
-  for_each([&](EntryPlace to, Entry entry) {
-    static_cast<uint64_t*>(pass.target)[to.row * pass.target_count + to.position] =
-        uint64_t{entry >> pass.index_bits} << pass.widened_index_bits |
-        (piece * pass.span + (entry & pass.index_mask()));
-  });
+  StoreOrWiden<Entry>(pass, piece, for_each);
 }
 
 // Merges the two sorted halves of each piece. A block makes one tile of the result.
@@ -194,7 +187,7 @@ __global__ __launch_bounds__(kMergeThreads) void MergePieces(const SortPass pass
   __syncthreads();
   tile.Merge(0, a_count, a_count, kMergeTile, thread * kSortedPerThread, run);
   tile.Replace(run);
-  StoreEntries<Entry>(pass, [&](const auto& store) {
+  StoreOrWiden<Entry>(pass, piece, [&](const auto& store) {
 #pragma unroll
     for (int i = 0; i < kSortedPerThread; ++i) {
       const int slot = i * kMergeThreads + thread;
