@@ -76,16 +76,11 @@ class Launcher {
 
   template <class Params>
   absl::Status Launch(const backend::Kernel<Params>& kernel, const Params& params) const {
-    Scratch scratch;
-    if (kernel.scratch_bytes != nullptr) {
-      REPRISE_ASSIGN_OR_RETURN(scratch,
-                               AllocateScratch(kernel.scratch_bytes(params, loaded_.properties)));
-    }
-    void* const state =
-        loaded_.kernels.capture.prepare == nullptr ? nullptr : KernelStateOfCapture(stream_);
-    const backend::Result result =
-        kernel.launch(params, {&loaded_.properties, loaded_.index, native_, scratch.data, state});
-    return result.ok() ? absl::OkStatus() : ToStatus(loaded_.device, result);
+    const size_t bytes =
+        kernel.scratch_bytes == nullptr ? 0 : kernel.scratch_bytes(params, loaded_.properties);
+    if (bytes == 0) return Launch(kernel, params, nullptr);
+    REPRISE_ASSIGN_OR_RETURN(const Scratch scratch, AllocateScratch(bytes));
+    return Launch(kernel, params, scratch.data);
   }
 
   template <class Params, class Group>
@@ -98,6 +93,16 @@ class Launcher {
   absl::StatusOr<Scratch> AllocateScratch(size_t bytes) const;
 
  private:
+  template <class Params>
+  absl::Status Launch(const backend::Kernel<Params>& kernel, const Params& params,
+                      void* scratch) const {
+    void* const state =
+        loaded_.kernels.capture.prepare == nullptr ? nullptr : KernelStateOfCapture(stream_);
+    const backend::Result result =
+        kernel.launch(params, {&loaded_.properties, loaded_.index, native_, scratch, state});
+    return result.ok() ? absl::OkStatus() : ToStatus(loaded_.device, result);
+  }
+
   const StreamView stream_;
   void* const native_;
   const LoadedKernels& loaded_;

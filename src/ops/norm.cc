@@ -6,13 +6,14 @@
 namespace reprise::ops {
 namespace {
 
-absl::StatusOr<backend::NormSpec> CheckRequiredNorm(const NormArgs& norm, const TensorView& x) {
+__attribute__((always_inline)) inline absl::StatusOr<backend::NormSpec> CheckRequiredNorm(
+    const NormArgs& norm, const TensorView& x) {
   if (norm.kind == NormKind::kNone) return Invalid("the norm has no kind");
   return CheckNorm(norm, x);
 }
 
-absl::StatusOr<backend::NormParams> CheckNormRows(const TensorView& y, const TensorView& x,
-                                                  const NormArgs& norm) {
+__attribute__((always_inline)) inline absl::StatusOr<backend::NormParams> CheckNormRows(
+    const TensorView& y, const TensorView& x, const NormArgs& norm) {
   REPRISE_RETURN_IF_ERROR(CheckFloat("x", x));
   REPRISE_RETURN_IF_ERROR(CheckTensor("x", x, x.dtype(), {kAny, kAny}));
   REPRISE_RETURN_IF_ERROR(CheckTensor("y", y, x.dtype(), x.shape()));

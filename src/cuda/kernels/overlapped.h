@@ -22,7 +22,9 @@ struct Overlapped {
   template <class Args>
   static backend::Result Launch(void (*kernel)(Args), const LaunchShape& shape, void* stream,
                                 const Args& args) {
-    if (shape.shared_bytes > 0) {
+    if (shape.shared_bytes > size_t{32}
+                                 << 10) {  // With static memory, it may pass the usual limit.
+
       const backend::Result allowed =
           REPRISE_GPU_CALL(FuncSetAttribute, kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                            static_cast<int>(shape.shared_bytes));

@@ -160,7 +160,7 @@ inline int NormPackSize(DType dtype, int64_t run, std::initializer_list<backend:
   const auto element = static_cast<int64_t>(SizeOf(dtype));
   bool wide = IsVectorAligned(nullptr, run * element);
   for (const backend::Rows& rows : all) wide &= IsVectorAligned(rows.data, rows.stride * element);
-  return wide ? static_cast<int>(sizeof(uint4) / element) : 1;
+  return wide ? (element == 2 ? 8 : 4) : 1;
 }
 
 inline RowCut CutOf(const backend::NormParams& p, const DeviceProperties& device) {

@@ -27,7 +27,7 @@ struct RowCut {
 
   RowCut(int64_t row_count, int64_t width, int pack_size, const DeviceProperties& device)
       : rows(row_count),
-        packs(width / pack_size),
+        packs(width >> __builtin_ctz(static_cast<unsigned>(pack_size))),
         count(pack_size),
         loads(count == 1 ? kNarrow.most : kWide.most) {
     const bool whole = packs <= int64_t{kMaxBlockThreads} * loads;
@@ -38,9 +38,13 @@ struct RowCut {
     const bool is_short = packs <= 4 * loads;
     const bool few = rows * packs <= 2 * ThreadsToFill(device);
     if (is_short || (few && (!whole || packs <= threads * fewer))) loads = fewer;
+    if (whole) {
+      segments = 1;
+      team = Team((packs + loads - 1) >> __builtin_ctz(static_cast<unsigned>(loads)), device);
+      return;
+    }
     segments = DivideUp(packs, threads * loads);
-    team = Team(std::max<int64_t>(DivideUp(packs, segments * loads), whole ? 1 : Team::kLeastBlock),
-                device);
+    team = Team(std::max<int64_t>(DivideUp(packs, segments * loads), Team::kLeastBlock), device);
     segments = DivideUp<int64_t>(packs, team.size() * loads);
   }
 
@@ -56,6 +60,9 @@ struct RowCut {
     return loads == kWide.most ? visit(vector, Constant<kWide.most>())
                                : visit(vector, Constant<kWide.fewer>());
   }
+
+  // Rows of up to this width are whole, in any form.
+  static constexpr int64_t kAlwaysWhole = int64_t{kMaxBlockThreads} * kNarrow.most;
 
   size_t ScratchBytes() const { return segments == 1 ? 0 : rows * segments * sizeof(float2); }
 

@@ -13,9 +13,8 @@ namespace reprise::gpu::tensor {
 
 // The least power of two that is `value` or more, but at most `limit`, as its exponent.
 inline int BitsFor(int64_t value, int64_t limit) {
-  int bits = 0;
-  while ((int64_t{1} << bits) < std::min(value, limit)) ++bits;
-  return bits;
+  const int64_t reach = std::min(value, limit);
+  return reach <= 1 ? 0 : 64 - __builtin_clzll(static_cast<uint64_t>(reach - 1));
 }
 
 // About how many threads keep a device's memory busy.
@@ -28,6 +27,7 @@ struct Divisor {
   static Divisor Of(int64_t value) {
     if (value > INT32_MAX) return {value, 0, 0};
     const int shift = 31 + BitsFor(value, value);
+    if ((value & (value - 1)) == 0) return {value, 1U << 31, shift};
     return {value, static_cast<uint32_t>(DivideUp<int64_t>(int64_t{1} << shift, value)), shift};
   }
 
@@ -240,7 +240,7 @@ class Team {
     if (size_ > kLeastBlock && threads < size_) {
       size_ = WholeWarps(static_cast<int>(threads), device);
     }
-    in_block_ = std::max(kLeastBlock / size_, 1);
+    in_block_ = std::max(kLeastBlock >> bits_, 1);
   }
 
   LaunchShape ShapeFor(int64_t teams) const {

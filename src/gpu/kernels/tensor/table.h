@@ -25,7 +25,11 @@ void AddKernels(backend::KernelTable& table) {
   const auto row_scratch = [](const auto& params, const DeviceProperties& device) {
     return CutOf(params, device).ScratchBytes();
   };
-  table.norm = {&LaunchNorm<Schedule>, &RunsOn<Schedule>, row_scratch};
+  table.norm = {
+      &LaunchNorm<Schedule>, &RunsOn<Schedule>,
+      [](const backend::NormParams& params, const DeviceProperties& device) {
+        return params.width <= RowCut::kAlwaysWhole ? 0 : CutOf(params, device).ScratchBytes();
+      }};
   table.group_norm = {&LaunchGroupNorm<Schedule>, &RunsOn<Schedule>, row_scratch};
   table.softmax = {&LaunchSoftmax<Schedule>, &RunsOn<Schedule>, row_scratch};
   table.map = {&LaunchMap<Schedule>, &RunsOn<Schedule>};
