@@ -63,8 +63,8 @@ GemmPlan PlanGemm(const GemmProblem& problem, const DeviceProperties& device) {
     if (rows > tile_rows && (tiles > 2 * multiprocessors || rows >= 128)) continue;
     // Clusters do not pack tightly, and must all run at once.
     int bits = 0;
-    while (bits < 3 && tiles << (bits + 1) <= multiprocessors * 3 / 2 &&
-           problem.steps() >> (bits + 1) >= 4)
+    while (bits < 3 && tiles << (bits + 1) <= multiprocessors * 8 / 5 &&
+           problem.steps() > GemmShared<32>::kStages << bits)
       ++bits;
     return {tile_rows, bits};
   }
@@ -111,7 +111,7 @@ backend::Result LaunchGemm(const Params& params, const backend::KernelContext& c
   launch.outputs = static_cast<int>(matmul.outputs);
   launch.width = static_cast<int>(problem.width());
   launch.split_bits = plan.split_bits;
-  launch.y_is_f32 = matmul.y_dtype == DType::kF32;
+  launch.y_dtype = matmul.y_dtype;
   launch.y = matmul.y;
   launch.norm = problem.norm;
   launch.epilogue = problem.epilogue;

@@ -25,7 +25,7 @@ struct GemmLaunch {
   int outputs;     // Weight rows of a group.
   int width;       // Of y.
   int split_bits;  // A cluster of 2^split_bits blocks shares out one tile's steps.
-  bool y_is_f32;
+  DType y_dtype;
   backend::Rows y;
   backend::NormSpec norm;
   backend::EpilogueSpec epilogue;
@@ -33,11 +33,11 @@ struct GemmLaunch {
 
 template <int kTileRows>
 struct NarrowStaging {
-  // A warpgroup's sums for one row of y. The padding spreads writes and reads over the banks.
+  // The sums for one row of y, with any gates first. The padding spreads the writes over the banks.
   struct alignas(16) Row {
-    float sums[kWarpgroupRows];
+    float sums[kTileOutputs];
     float padding[4];
-  } rows[2][kTileRows];
+  } rows[kTileRows];
   float squares[kTileRows];  // Of x, placed like the rows.
 };
 

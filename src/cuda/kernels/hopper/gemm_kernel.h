@@ -123,7 +123,7 @@ __device__ __forceinline__ void MultiplyTiles(const GemmLaunch& launch,
 
   for (int index = share.first_tile; walker.Find(index, tile); index += share.tile_step) {
     std::conditional_t<kNarrow, NarrowWriter<T, kTileRows>, WideWriter<T, kTileRows>> writer(
-        launch, shared, share, tile, warpgroup);
+        launch, shared, share, tile);
     NormInPlace<T, kTileRows> norm;
     float sums[kTileRows / 2] = {};
     Pin(sums);
@@ -143,10 +143,13 @@ __device__ __forceinline__ void MultiplyTiles(const GemmLaunch& launch,
                         /*adds=*/1);
       }
       CommitProducts();
-      // Narrow tiles wait for memory, so they free a stage as soon as they can.
+      // Narrow tiles wait for memory, so they free a stage as soon as they can, if it is used
+      // again.
       if constexpr (kNarrow) {
-        AwaitProducts<0>();
-        release(turn);
+        if (launch.split_bits == 0 || step + GemmShared<kTileRows>::kStages < share.end_step) {
+          AwaitProducts<0>();
+          release(turn);
+        }
       } else {
         AwaitProducts<1>();
         if (step != share.first_step) release(turn - 1);
@@ -154,10 +157,9 @@ __device__ __forceinline__ void MultiplyTiles(const GemmLaunch& launch,
     }
     if constexpr (kNarrow) {
       if (normalises) norm.Send(writer);
-    } else {
-      AwaitProducts<0>();
-      release(turn - 1);
     }
+    AwaitProducts<0>();
+    if constexpr (!kNarrow) release(turn - 1);
     Pin(sums);
     writer.Write(sums);
   }

@@ -13,8 +13,7 @@ template <class T, int kTileRows>
 class WideWriter {
  public:
   __device__ __forceinline__ WideWriter(const GemmLaunch& launch, GemmShared<kTileRows>& shared,
-                                        const GemmShare& /*share*/, const GemmTile& tile,
-                                        int /*warpgroup*/)
+                                        const GemmShare& /*share*/, const GemmTile& tile)
       : launch_(launch),
         panel_(shared.staging),
         first_row_(tile.first_row),
