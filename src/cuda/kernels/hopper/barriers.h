@@ -68,9 +68,6 @@ struct Ring {
 __device__ __forceinline__ void MeetAt(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
-__device__ __forceinline__ void PassThrough(int id, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
-}
 
 // Orders ordinary accesses to shared memory before those of the tensor cores and the copy engine.
 __device__ __forceinline__ void PublishToAsyncUnits() {

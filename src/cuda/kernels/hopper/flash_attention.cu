@@ -145,6 +145,7 @@ template <class Visit>
 backend::Result VisitFlashKernel(DType dtype, int head_size, const Visit& visit) {
   return VisitHalfType(dtype, [&](auto element) {
     if (head_size <= 64) return visit(element, std::integral_constant<int, 64>{});
+    if (head_size <= 96) return visit(element, std::integral_constant<int, 96>{});
     if (head_size <= 128) return visit(element, std::integral_constant<int, 128>{});
     if (head_size <= 192) return visit(element, std::integral_constant<int, 192>{});
     return visit(element, std::integral_constant<int, 256>{});

@@ -11,7 +11,11 @@
 namespace reprise::gpu {
 
 template <class T, int kHeadSize>
-using VectorPrologue = TeamPrologue<T, kHeadSize <= 128 ? kHeadSize / 16 : 16, kVectorSize<T>>;
+using VectorPrologue = TeamPrologue<T,
+                                    kHeadSize <= 64    ? 4
+                                    : kHeadSize <= 128 ? 8
+                                                       : 16,
+                                    kVectorSize<T>>;
 
 // Each consumer warp normalises and rotates the 16 queries that it will multiply.
 template <class T, int kHeadSize>
@@ -77,7 +81,7 @@ class KeyFeeder {
   }
 
  private:
-  static constexpr int kProducers = 5;  // Their barrier.
+  static constexpr int kProducers = 3;  // Their barrier.
 
   __device__ __forceinline__ void Describe(unsigned index) {
     const auto splits = static_cast<unsigned>(launch_.splits);

@@ -27,7 +27,6 @@ class WarpgroupQueries {
 
  private:
   static constexpr int kKeys = Shared::kKeys;
-  static constexpr int kTurn = 3;  // The first of two barriers.
   static constexpr float kLog2E = 1.4426950409F;
   using Scores = float[kKeys / 2];
   using Sums = float[kHeadSize / 2];
@@ -43,8 +42,7 @@ class WarpgroupQueries {
         scores_(scores),
         sums_(sums) {}
 
-  // One pass's softmax runs while the pass before adds its values. The two warpgroups also take
-  // turns to start their products, so that each one's softmax runs during the other's.
+  // One pass's softmax runs while the pass before adds its values.
   __device__ __forceinline__ void Attend(unsigned turn) {
     const unsigned end = turn + Uniform(task_.passes);
     if (turn == end) return;
@@ -52,7 +50,6 @@ class WarpgroupQueries {
     const KeyRange first = task_.about[Query(0)].visible;
     const KeyRange second = task_.about[Query(1)].visible;
     unmasked_ = {max(first.first, second.first), min(first.last, second.last) - (kKeys - 1)};
-    if (warpgroup_ == 1) PassThrough(kTurn, kConsumerThreads);
 
     shared_.key_ring.WaitUntilFilled(turn);
     StartScores(turn);
@@ -64,11 +61,9 @@ class WarpgroupQueries {
 #pragma unroll 1
     while (++turn != end) {
       shared_.key_ring.WaitUntilFilled(turn);
-      MeetAt(kTurn + warpgroup_, kConsumerThreads);
       StartScores(turn);
       ShrinkSums();
       StartValues(turn - 1);
-      PassThrough(kTurn + 1 - warpgroup_, kConsumerThreads);
       AwaitProducts<1>();
       Release(shared_.key_ring, turn);
       Exponentiate(start += kKeys);
@@ -80,7 +75,6 @@ class WarpgroupQueries {
       PackWeights();
     }
     ShrinkSums();
-    if (warpgroup_ == 0) MeetAt(kTurn, kConsumerThreads);
     StartValues(turn - 1);
     AwaitProducts<0>();
     Pin(sums_);

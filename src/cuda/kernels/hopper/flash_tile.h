@@ -75,7 +75,7 @@ struct FlashTask {
 
 template <int kHeadSize>
 struct FlashShared {
-  static constexpr int kPanels = kHeadSize / kPanelColumns;
+  static constexpr int kPanels = DivideUp(kHeadSize, kPanelColumns);
   static constexpr int kKeys = FlashKeysPerPass(kHeadSize);
   static constexpr int kKeyStages = kHeadSize == 64 || kHeadSize == 192 ? 3 : 2;
   static constexpr int kValueStages = kHeadSize == 256 ? 2 : 3;

@@ -72,7 +72,7 @@ GemmPlan PlanGemm(const GemmProblem& problem, const DeviceProperties& device) {
   const auto time = [&](int tile_rows) {
     return DivideUp(CountTiles(problem, tile_rows), multiprocessors) * (tile_rows + 100);
   };
-  return {std::min({256, 192, 128}, [&](int a, int b) { return time(a) < time(b); })};
+  return {std::min({256, 224, 192, 160, 128}, [&](int a, int b) { return time(a) < time(b); })};
 }
 
 template <class T, int kTileRows>
@@ -121,7 +121,9 @@ backend::Result LaunchGemm(const Params& params, const backend::KernelContext& c
     if (plan.tile_rows == 32) return LaunchGemmTiles<T, 32>(launch, tiles, context);
     if (plan.tile_rows == 64) return LaunchGemmTiles<T, 64>(launch, tiles, context);
     if (plan.tile_rows == 128) return LaunchGemmTiles<T, 128>(launch, tiles, context);
+    if (plan.tile_rows == 160) return LaunchGemmTiles<T, 160>(launch, tiles, context);
     if (plan.tile_rows == 192) return LaunchGemmTiles<T, 192>(launch, tiles, context);
+    if (plan.tile_rows == 224) return LaunchGemmTiles<T, 224>(launch, tiles, context);
     return LaunchGemmTiles<T, 256>(launch, tiles, context);
   });
 }

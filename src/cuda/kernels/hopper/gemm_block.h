@@ -48,10 +48,7 @@ struct GemmShared {
   static constexpr int kBlocks = kNarrow ? 2 : 1;
   // Only a whole warpgroup can give up its registers, which wide tiles need.
   static constexpr int kThreads = kNarrow ? kConsumerThreads + kGroupLanes : kSpecialisedThreads;
-  static constexpr int kStages = kTileRows == 64    ? 3
-                                 : kTileRows == 128 ? 6
-                                 : kTileRows == 192 ? 5
-                                                    : 4;
+  static constexpr int kStages = kTileRows == 64 ? 3 : kNarrow || kTileRows > 192 ? 4 : 5;
 
   struct Stage {
     Panel<kTileOutputs> weight;

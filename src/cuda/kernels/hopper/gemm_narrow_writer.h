@@ -101,8 +101,9 @@ class NarrowWriter {
       for (int i = 0; i < kBatch; ++i) {
         const int place = (first + slot + i * SlotStep()) % kTileRows;
         sums[i] += staging_.rows[place].sums[OwnColumn()];
-        if (launch_.epilogue.gated)
+        if (launch_.epilogue.gated) {
           value_sums[i] += staging_.rows[place].sums[OwnColumn() + kTileOutputs / 2];
+        }
         if (scales) squares[i] += staging_.squares[place];
       }
     }

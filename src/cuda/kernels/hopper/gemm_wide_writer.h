@@ -47,8 +47,9 @@ class WideWriter {
                                                 const Visit& visit) const {
 #pragma unroll
     for (int slot = 0; slot < kTileRows; slot += kRoundRows) {
-      const int row = kFirst + slot % kRows + Thread() / 8;
-      const int column = first_column_ + slot / kRows * kPanelColumns + Thread() % 8 * 8;
+      const bool second_half = slot + Thread() / 8 >= kRows;
+      const int row = kFirst + slot + Thread() / 8 - (second_half ? kRows : 0);
+      const int column = first_column_ + (second_half ? kPanelColumns : 0) + Thread() % 8 * 8;
       if (row < rows_ && column < launch_.width) {
         visit(slot / kRoundRows,
               *reinterpret_cast<uint4*>(static_cast<T*>(rows.data) +

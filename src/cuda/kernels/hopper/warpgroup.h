@@ -87,31 +87,38 @@ __device__ __forceinline__ void Pin(float (&sums)[kCount]) {
 // An instruction names each register of its sums.
 #define REPRISE_SUMS_4(i) \
   "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
-#define REPRISE_SUMS_16(i) \
+#define REPRISE_SUMS_FROM(i) \
   REPRISE_SUMS_4(i), REPRISE_SUMS_4((i) + 4), REPRISE_SUMS_4((i) + 8), REPRISE_SUMS_4((i) + 12)
-#define REPRISE_SUMS_32(i) REPRISE_SUMS_16(i), REPRISE_SUMS_16((i) + 16)
-#define REPRISE_SUMS_64(i) REPRISE_SUMS_32(i), REPRISE_SUMS_32((i) + 32)
-#define REPRISE_SUMS_96(i) REPRISE_SUMS_64(i), REPRISE_SUMS_32((i) + 64)
-#define REPRISE_SUMS_128(i) REPRISE_SUMS_64(i), REPRISE_SUMS_64((i) + 64)
-#define REPRISE_TEN(t) \
-  ",%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
+#define REPRISE_SUMS_16 REPRISE_SUMS_FROM(0)
+#define REPRISE_SUMS_32 REPRISE_SUMS_16, REPRISE_SUMS_FROM(16)
+#define REPRISE_SUMS_48 REPRISE_SUMS_32, REPRISE_SUMS_FROM(32)
+#define REPRISE_SUMS_64 REPRISE_SUMS_48, REPRISE_SUMS_FROM(48)
+#define REPRISE_SUMS_80 REPRISE_SUMS_64, REPRISE_SUMS_FROM(64)
+#define REPRISE_SUMS_96 REPRISE_SUMS_80, REPRISE_SUMS_FROM(80)
+#define REPRISE_SUMS_112 REPRISE_SUMS_96, REPRISE_SUMS_FROM(96)
+#define REPRISE_SUMS_128 REPRISE_SUMS_112, REPRISE_SUMS_FROM(112)
 #define REPRISE_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
-#define REPRISE_NAMES_32 REPRISE_NAMES_16 ",%16,%17,%18,%19" REPRISE_TEN(2) ",%30,%31"
-#define REPRISE_NAMES_64                                             \
-  REPRISE_NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39" REPRISE_TEN(4) \
-      REPRISE_TEN(5) ",%60,%61,%62,%63"
-#define REPRISE_NAMES_96                                     \
-  REPRISE_NAMES_64 ",%64,%65,%66,%67,%68,%69" REPRISE_TEN(7) \
-      REPRISE_TEN(8) ",%90,%91,%92,%93,%94,%95"
-#define REPRISE_NAMES_128                             \
-  REPRISE_NAMES_96 ",%96,%97,%98,%99" REPRISE_TEN(10) \
-      REPRISE_TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
+#define REPRISE_NAMES_32 \
+  REPRISE_NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define REPRISE_NAMES_48 \
+  REPRISE_NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define REPRISE_NAMES_64 \
+  REPRISE_NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define REPRISE_NAMES_80 \
+  REPRISE_NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
+#define REPRISE_NAMES_96 \
+  REPRISE_NAMES_80 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define REPRISE_NAMES_112 \
+  REPRISE_NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
+#define REPRISE_NAMES_128 \
+  REPRISE_NAMES_112       \
+      ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define REPRISE_WGMMA_OF(type, count, columns, adds, rest, ...)                      \
   asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " adds                          \
                ", 0;"                                                                \
                "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type \
                " {" REPRISE_NAMES_##count "}, " rest "; }"                           \
-               : REPRISE_SUMS_##count(0)                                             \
+               : REPRISE_SUMS_##count                                                \
                : __VA_ARGS__)
 #define REPRISE_WGMMA(count, ...)                               \
   if constexpr (kCount == (count) && std::is_same_v<T, Half>) { \
@@ -128,7 +135,9 @@ __device__ __forceinline__ void StartProduct(float (&sums)[kCount], uint64_t a, 
   REPRISE_WGMMA(16, 32, "%18", "%16, %17, adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(adds))
   REPRISE_WGMMA(32, 64, "%34", "%32, %33, adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(adds))
   REPRISE_WGMMA(64, 128, "%66", "%64, %65, adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(adds))
+  REPRISE_WGMMA(80, 160, "%82", "%80, %81, adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(adds))
   REPRISE_WGMMA(96, 192, "%98", "%96, %97, adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(adds))
+  REPRISE_WGMMA(112, 224, "%114", "%112, %113, adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(adds))
   REPRISE_WGMMA(128, 256, "%130", "%128, %129, adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(adds))
 }
 
@@ -138,6 +147,7 @@ __device__ __forceinline__ void StartProduct(float (&sums)[kCount], const Fragme
                                              uint64_t b) {
 #define REPRISE_INPUTS "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "l"(b)
   REPRISE_WGMMA(32, 64, "1", "{%32, %33, %34, %35}, %36, adds, 1, 1, 1", REPRISE_INPUTS)
+  REPRISE_WGMMA(48, 96, "1", "{%48, %49, %50, %51}, %52, adds, 1, 1, 1", REPRISE_INPUTS)
   REPRISE_WGMMA(64, 128, "1", "{%64, %65, %66, %67}, %68, adds, 1, 1, 1", REPRISE_INPUTS)
   REPRISE_WGMMA(96, 192, "1", "{%96, %97, %98, %99}, %100, adds, 1, 1, 1", REPRISE_INPUTS)
   REPRISE_WGMMA(128, 256, "1", "{%128, %129, %130, %131}, %132, adds, 1, 1, 1", REPRISE_INPUTS)
