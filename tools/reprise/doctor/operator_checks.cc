@@ -263,7 +263,7 @@ Work DeltaNetCase(OperatorRig& rig) {
   args.conv = {rig.RandomWeight(dtype, {128, 4}), nullptr, ops::Activation::kSilu,
                rig.OutputFrom(rig.Random(DType::kF32, {2, 4, 128}))};
   args.norm = rig.RandomWeight(dtype, {32});
-  args.norm_epsilon = 1e-3F;  // With less, the norm magnifies the rounding in a head near zero.
+  args.norm_epsilon = 3e-4F;  // With less, the norm magnifies the rounding in a head near zero.
   return [=, &rig] { return ops::GatedDeltaNet(rig.stream(), out, args); };
 }
 
