@@ -102,8 +102,7 @@ class Inventory {
     Add({"Sample"}, KindOf(&Table::sample, {logits, {}, {}, {}, {}, 1, {}}));
     Add({"LogProbability"}, KindOf(&Table::log_probability, {logits, {}, {}}));
     Add({"ApplyPenalties"}, KindOf(&Table::penalise, {logits, {}, counts}));
-    Add({"CountTokens"},
-        KindOf(&Table::count_tokens, {1, kPrefillRows, kVocabulary, kRows, {}, counts}));
+    Add({"CountTokens"}, KindOf(&Table::count_tokens, {1, kPrefillRows, kRows, {}, counts}));
     Add({"TopK"}, KindOf(&Table::top_k, {kDType, 1, kWidth, 50, {}, kRows, kRows, kRows}));
     Add({"Argsort"}, KindOf(&Table::top_k, {kDType, 1, kWidth, kWidth, {}, kRows, {}, kRows}));
   }
