@@ -3,7 +3,9 @@
 #include <string>
 #include <vector>
 
+#include "decode/engine/result_ring.h"
 #include "decode/tiny_model.h"
+#include "reprise/copy.h"
 
 namespace reprise::test {
 namespace {
@@ -62,11 +64,20 @@ TEST(Batching, AGrowingContextNeedsNoOtherGraph) {
   EXPECT_EQ(engine.stats().graphs.replays, 99U);
 }
 
-// The second moves into the first one's row at the position whose draw the first has just made.
 TEST(Batching, ARowThatChangesHandsOverwritesNoUnreadDraw) {
-  const TinyModel tiny("llama");
-  decode::Engine engine = tiny.Open(Limits(2));
-  ExpectEachAsAlone(tiny, engine, {Ask(Counting(3, 1), 4), Ask(Counting(2, 5), 7)});
+  const Stream stream = ValueOf(Stream::Create(TestDevice()));
+  decode::ResultRing ring = ValueOf(decode::ResultRing::Create(stream, 1, /*timed=*/false));
+  decode::Pass pass;
+  pass.parts = {{nullptr, 5, 1}};
+  pass.sampled = 1;
+  // Three requests draw at one position of one row, and the host reads only after the last.
+  for (const uint8_t byte : {1, 2, 3}) {
+    ASSERT_OK(ring.Begin(stream, pass, 0));
+    ASSERT_OK(Fill(stream, ring.History(0, 1), byte));
+    ASSERT_OK(ring.End(stream, /*steady=*/false));
+  }
+  ASSERT_OK(stream.Synchronize());
+  for (const int32_t byte : {1, 2, 3}) EXPECT_EQ(ValueOf(ring.Read())[0].token, byte * 0x01010101);
 }
 
 TEST(Batching, PagesBehindEveryWindowAreGivenBack) {

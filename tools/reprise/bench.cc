@@ -122,8 +122,9 @@ absl::StatusOr<decode::Model> LoadBenchModel(const BenchFlags& flags, Device dev
   }
   std::vector<int64_t> lengths;
   lengths.reserve(arrivals.size());
-  for (const Arrival& arrival : arrivals)
+  for (const Arrival& arrival : arrivals) {
     lengths.push_back(arrival.prompt_tokens + arrival.max_tokens);
+  }
   decode::ModelOptions options = flags.model.SizedFor(config, lengths, flags.batch());
   // A fixed batch must fit whole, so its cache may not shrink to the memory that is free.
   if (!flags.mixed && options.kv_memory == 0) options.kv_memory = SIZE_MAX;

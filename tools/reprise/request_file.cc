@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "decode/checkpoint/json.h"
 #include "output.h"
@@ -70,7 +71,13 @@ absl::Status ReadOrder(absl::string_view line, Order& order, std::set<std::strin
   const std::set<std::string> prompts = {"prompt", "prompt_file", "prompt_ids", "messages"};
   const std::set<std::string> of_messages = {"tools", "add_generation_prompt",
                                              "chat_template_kwargs"};
-  REPRISE_ASSIGN_OR_RETURN(const Json object, decode::ParseJson(line));
+  const absl::StatusOr<Json> parsed = decode::ParseJson(line);
+  if (!parsed.ok()) {
+    // The parser's line is not the file's.
+    return Error(Code::kBadFile,
+                 absl::StrReplaceAll(parsed.status().message(), {{"line 1, ", ""}}));
+  }
+  const Json& object = *parsed;
   if (!object.is_object()) return Error(Code::kBadFile, "a request must be a JSON object");
   order.id = object.value("id", Json());
   // The line's own switch wins over the flag's, also where the template takes it as a variable.

@@ -91,8 +91,9 @@ absl::StatusOr<Scores> Engine::Score(absl::Span<const int32_t> tokens) {
     }
     for (const float logprob : completion.logprobs) {
       scores.logprobs.push_back(logprob);
-      if (!std::isfinite(logprob))
+      if (!std::isfinite(logprob)) {
         return NonFiniteLogits(model.plan().dtype, scores.logprobs.size());
+      }
       sum += logprob;
     }
   }

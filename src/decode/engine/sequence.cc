@@ -193,8 +193,9 @@ void Sequence::AcceptScores(int64_t first, absl::Span<const float> logprobs) {
   // A preempted sequence starts again.
   completion_.logprobs.resize(first);
   completion_.logprobs.insert(completion_.logprobs.end(), logprobs.begin(), logprobs.end());
-  if (static_cast<int64_t>(completion_.logprobs.size()) == positions_)
+  if (static_cast<int64_t>(completion_.logprobs.size()) == positions_) {
     Finish(FinishReason::kLength);
+  }
 }
 
 std::string Sequence::Finish(FinishReason reason, absl::Status error) {
