@@ -98,7 +98,7 @@ class Inventory {
 
   void AddSelection() {
     const backend::LogitRows logits = {DType::kF32, 1, kVocabulary, nullptr, kVocabulary};
-    const backend::CountTable counts = {nullptr, 1, kVocabulary};
+    const backend::CountTable counts = {nullptr, 1, kVocabulary, nullptr, kVocabulary};
     Add({"Sample"}, KindOf(&Table::sample, {logits, {}, {}, {}, {}, 1, {}}));
     Add({"LogProbability"}, KindOf(&Table::log_probability, {logits, {}, {}}));
     Add({"ApplyPenalties"}, KindOf(&Table::penalise, {logits, {}, counts}));
