@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "decode/models/sizes.h"
+#include "reprise/ops/penalties.h"
 
 namespace reprise::decode {
 namespace {
@@ -66,6 +67,10 @@ std::array<size_t, 2> StateBytes(const ModelConfig& config) {
   const size_t layers = CountLayers(config).delta_net;
   return {layers * delta.conv_width * QkvWidth(delta) * sizeof(float),
           layers * ValueWidth(delta) * delta.key_size * sizeof(float)};
+}
+
+size_t TokenCountBytes(const ModelConfig& config) {
+  return ops::TokenCountsWidth(config.vocabulary) * sizeof(int32_t);
 }
 
 // The rows that fit `budget`, in whole multiples of `step`.
@@ -145,8 +150,8 @@ void PlanPasses(Device device, const ModelConfig& config, int64_t chunk, size_t 
   const size_t logits_bytes = config.vocabulary * sizeof(float);
   plan.scoring_chunk = RowsWithin(plan.weight_bytes / 100, logits_bytes, 8, 256);
   // A row of the batch has logits, token counts, and a page table for steps and one for prompts.
-  const size_t batch_row_bytes =
-      row_bytes + 2 * logits_bytes + 2 * PageTableWidth(plan) * sizeof(int32_t);
+  const size_t batch_row_bytes = row_bytes + logits_bytes + TokenCountBytes(config) +
+                                 2 * PageTableWidth(plan) * sizeof(int32_t);
   plan.working_bytes = plan.prefill_chunk * row_bytes + plan.max_batch * batch_row_bytes +
                        plan.scoring_chunk * logits_bytes + workspace;
 }
@@ -198,7 +203,8 @@ absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
 
 size_t EnginePackedBytes(const ModelConfig& config, const MemoryPlan& plan) {
   size_t bytes = PackedBytes(plan.kv_bytes) +
-                 2 * PackedBytes(plan.max_batch * config.vocabulary * sizeof(float)) +
+                 PackedBytes(plan.max_batch * config.vocabulary * sizeof(float)) +
+                 PackedBytes(plan.max_batch * TokenCountBytes(config)) +
                  PassPackedBytes(config, plan.dtype, plan.max_batch);
   for (const size_t state : StateBytes(config)) bytes += PackedBytes(plan.max_batch * state);
   return bytes;
