@@ -49,14 +49,15 @@ absl::Status SwapPages(StreamView stream, const char* name, bool outwards, const
     REPRISE_ASSIGN_OR_RETURN(const int64_t page_bytes, CheckPages(cache));
     REPRISE_RETURN_IF_ERROR(CheckSwap(outwards, host, cache, pages));
     if (host.empty()) return absl::OkStatus();
-    // No kernel touches it, so it is not among the views that RunOperator declares.
-    REPRISE_RETURN_IF_ERROR(Use(stream, host.memory(), where));
     const int64_t batch = std::clamp<int64_t>(kSwapScratchBytes / page_bytes, 1, host.dim(0));
     REPRISE_ASSIGN_OR_RETURN(const Scratch scratch, launcher.AllocateScratch(batch * page_bytes));
     for (int64_t first = 0; first < host.dim(0); first += batch) {
       const int64_t count = std::min(batch, host.dim(0) - first);
       const BufferView pinned = host.Slice(0, first, count).memory();
-      const BufferView staged = BufferView::Foreign(stream.device(), scratch.data, pinned.size());
+      const BufferView staged =
+          scratch.owner.size() != 0
+              ? scratch.owner.Slice(0, pinned.size())
+              : BufferView::Foreign(stream.device(), scratch.data, pinned.size());
       const backend::PageList scattered = PagesOf(cache, DataOf<int32_t>(pages) + first, 1);
       const backend::PageList gathered = {scratch.data, page_bytes, count, nullptr, 0};
       if (!outwards) REPRISE_RETURN_IF_ERROR(Copy(stream, staged, pinned, where));
@@ -68,6 +69,7 @@ absl::Status SwapPages(StreamView stream, const char* name, bool outwards, const
     }
     return absl::OkStatus();
   };
+  // No kernel touches `host`, so it is left to the copies to declare.
   return RunOperator(stream, name, std::tie(cache, pages), std::tie(outwards), where, run);
 }
 
