@@ -36,7 +36,7 @@ reprise_add_test(runtime.two_devices SUITE runtime BACKENDS cpu
 if(REPRISE_BUILD_DECODE)
   target_sources(reprise_faulty_driver PRIVATE faulty_kernels.cc)
   target_link_libraries(reprise_faulty_driver PRIVATE reprise::ops)
-  reprise_add_test_program(reprise_decode_fault_test decode_fault_test.cc)
+  reprise_add_test_program(reprise_decode_fault_test decode_fault_test.cc operator_fault_test.cc)
   add_dependencies(reprise_decode_fault_test reprise_faulty_driver)
   target_link_libraries(reprise_decode_fault_test PRIVATE reprise::decode ${CMAKE_DL_LIBS})
   target_compile_definitions(reprise_decode_fault_test PRIVATE

@@ -29,6 +29,10 @@ const reprise::backend::Kernels* RepriseGetKernels(int /*version*/) {
   using Table = reprise::backend::KernelTable;
   static const auto kKernels =
       reprise::test::Wrapped<&Table::embed, &Table::norm, &Table::sample, &Table::fill_normal,
-                             &Table::matmul, &Table::epilogue, &Table::store_kv, &Table::attend>();
+                             &Table::matmul, &Table::epilogue, &Table::store_kv, &Table::attend,
+                             &Table::gemm, &Table::unfold, &Table::route, &Table::index_tokens,
+                             &Table::expand_tokens, &Table::grouped_matmul, &Table::reduce_experts,
+                             &Table::causal_conv, &Table::delta_rule, &Table::concat,
+                             &Table::copy_pages>();
   return &kKernels;
 }

@@ -84,12 +84,17 @@ struct ModelGraph {
 
 class RandomProgram {
  public:
-  RandomProgram(Device device, uint64_t seed)
-      : device_(device), random_(seed), arena_(ValueOf(Arena::Create(device, 8 * kKiB))) {
+  // `crowd` more blocks stay live throughout, and a few of them are replaced at each free.
+  RandomProgram(Device device, uint64_t seed, size_t crowd)
+      : device_(device),
+        random_(seed),
+        arena_(ValueOf(Arena::Create(device, 8 * kKiB))),
+        crowd_(crowd) {
     for (size_t i = 0; i < kModelStreams; ++i) {
       streams_.push_back(ValueOf(Stream::Create(device)));
       events_.emplace_back(ValueOf(Event::Create(device)), Clock());
     }
+    for (Buffer& buffer : crowd_) buffer = NewBystander(Any(streams_));
     for (auto& slot : memories_) Reallocate(slot);
   }
 
@@ -169,8 +174,28 @@ class RandomProgram {
     memory.freed = true;
   }
 
+  Buffer NewBystander(StreamView stream) {
+    return ValueOf(Buffer::Allocate(stream, 1 + Below(2 * kKiB)));
+  }
+
+  // Most of the model's memory has met a second stream, and so takes another way back to the pool.
+  void ReplaceBystander() {
+    Buffer& buffer = Any(crowd_);
+    const BufferView freed = buffer;
+    const PoolStats before = device_.pool().stats();
+    buffer.Reset();
+    EXPECT_ERROR(Use(streams_[0], freed), Code::kUseAfterFree, "outlived its buffer");
+    const PoolStats after = device_.pool().stats();
+    EXPECT_EQ(after.live_blocks, before.live_blocks - 1);
+    EXPECT_EQ(after.allocated_bytes, before.allocated_bytes - (freed.size() + 255) / 256 * 256);
+    const size_t s = Below(kModelStreams);
+    buffer = NewBystander(streams_[s]);
+    CheckOk(Fill(streams_[s], buffer, 0xEE));
+  }
+
   void Reallocate(std::shared_ptr<Memory>& slot) {
     if (slot != nullptr) Free(*slot);
+    for (size_t left = crowd_.empty() ? 0 : Below(4); left > 0; --left) ReplaceBystander();
     const size_t s = Below(kModelStreams);
     const size_t size = Below(32) == 0 ? kMiB + Below(kMiB) : 1 + Below(8 * kKiB);
     slot = std::make_shared<Memory>();
@@ -245,6 +270,7 @@ class RandomProgram {
   const Device device_;
   std::mt19937_64 random_;
   const Arena arena_;
+  std::vector<Buffer> crowd_;
   std::vector<Stream> streams_;
   std::array<Clock, kModelStreams> clocks_;
   std::vector<std::pair<Event, Clock>> events_;
@@ -270,7 +296,8 @@ TEST_F(Model, RandomProgramsMatchSequentialExecution) {
   const uint64_t operations = ModelSetting("REPRISE_MODEL_OPERATIONS", 20000);
   uint64_t seed = ModelSetting("REPRISE_MODEL_SEED", 1);
   for (uint64_t done = 0; done < operations; done += kOperationsPerProgram, ++seed) {
-    RandomProgram program(device_, seed);
+    // Among thousands of live blocks the pool puts off part of each free.
+    RandomProgram program(device_, seed, /*crowd=*/seed % 2 == 0 ? 4500 : 0);
     for (uint64_t i = 0; i < kOperationsPerProgram && !HasFailure(); ++i) program.RunOneOperation();
     program.VerifyAll();
     ASSERT_FALSE(HasFailure()) << "REPRISE_MODEL_SEED=" << seed;

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "conformance/fixture.h"
 
 namespace reprise::test {
@@ -132,6 +133,43 @@ TEST_F(Stress, AmongManyBlocksEveryFreeShowsAtOnce) {
   };
   RunThreads(200, work, [&] { TrimBothPools(); });
   EXPECT_EQ(pool_.stats().live_blocks, crowd.size());
+}
+
+TEST_F(Stress, ACrowdedPoolAtItsLimitServesBuffersPointersAndCaptures) {
+  std::vector<Buffer> crowd(5000);
+  for (Buffer& buffer : crowd) buffer = Allocate(256);
+  // What is left is less than the threads' heaps would cache, so they take from each other.
+  pool_.SetLimit(pool_.stats().reserved_bytes);
+  std::atomic<int> served{0};
+  const auto attempt = [&](StreamView stream, uint8_t value) -> absl::Status {
+    const size_t size = 24 * kKiB * (value % 8 + size_t{1});
+    REPRISE_ASSIGN_OR_RETURN(const Buffer from, Buffer::Allocate(stream, size));
+    REPRISE_RETURN_IF_ERROR(Fill(stream, from, value));
+    REPRISE_ASSIGN_OR_RETURN(void* const pointer, pool_.Allocate(stream, size));
+    const absl::Cleanup give_back = [&] { EXPECT_OK(pool_.Free(stream, pointer)); };
+    const BufferView to = ValueOf(pool_.ViewOf(pointer, size));
+    const auto copy = [&] { return CopyThroughTemporary(stream, to, from); };
+    if (value % 3 == 0 && device_.Supports(Feature::kGraphs)) {
+      REPRISE_ASSIGN_OR_RETURN(const Graph graph, Graph::Capture(stream, copy));
+      REPRISE_RETURN_IF_ERROR(graph.Launch(stream));
+    } else {
+      REPRISE_RETURN_IF_ERROR(copy());
+    }
+    EXPECT_TRUE(HoldsOn(stream, to, Repeated(value, size)));
+    ++served;
+    return absl::OkStatus();
+  };
+  const auto work = [&](StreamView stream, uint8_t value) {
+    if (const absl::Status status = attempt(stream, value); !status.ok()) {
+      EXPECT_ERROR(status, Code::kOutOfMemory, "its limit is");
+    }
+  };
+  RunThreads(100, work, [&] { TrimBothPools(); });
+  EXPECT_GT(served, 0);
+  ASSERT_OK(device_.Synchronize());
+  ASSERT_OK(pool_.Trim());
+  EXPECT_EQ(pool_.stats().live_blocks, crowd.size());
+  EXPECT_EQ(pool_.stats().allocated_bytes, crowd.size() * 256);
 }
 
 TEST_F(Stress, ThreadsShareOneStream) {
