@@ -54,9 +54,34 @@ __device__ __forceinline__ void AddTimesTransposed(TokenSums& sums, const Fragme
   }
 }
 
+// Keys that point one way make a chunk's terms cancel, and one rounding of each would show tenfold.
+// So these operands come in two parts: the rounded value, and what that missed.
+struct TwoPartFragments {
+  Fragments high, low;
+};
+
+template <class T>
+struct TwoPartSquare {
+  __device__ __forceinline__ void Set(int row, int column, float value) {
+    high.rows[row][column] = FromFloat<T>(value);
+    low.rows[row][column] = FromFloat<T>(value - ToFloat(FromFloat<T>(value)));
+  }
+
+  TokenTile<T, kWarpChunk> high, low;
+};
+
+// For a `b` that is zero above its diagonal.
+template <class T>
+__device__ __forceinline__ void AddTimesTransposed(TokenSums& sums, const TwoPartFragments& a,
+                                                   TwoPartSquare<T>& b, int k) {
+  AddTimesTransposed(sums, a.high, b.high, k, k);
+  AddTimesTransposed(sums, a.low, b.high, k, k);
+  AddTimesTransposed(sums, a.high, b.low, k, k);
+}
+
 template <class T>
 struct alignas(16) HalfPlan {
-  TokenTile<T, kWarpChunk> solve, scores;
+  TwoPartSquare<T> solve, scores;
   float recall[kWarpChunk], read[kWarpChunk], write[kWarpChunk];
   // In f16, write * u could overflow for a short key. So the power of two in the key's factor
   // multiplies the key instead.
@@ -140,7 +165,7 @@ __device__ __forceinline__ void PlanHead(const TokenSquare& key_products,
     const float4 token = work.tokens[i];
     const float weight = i >= j ? __expf(token.x - log_decay) * key_factor : 0;
     work.system.rows[i][j] = weight * token.y * key_products.rows[i][j];
-    plan.scores.rows[i][j] = FromFloat<T>(weight * token.z * query_products.rows[i][j]);
+    plan.scores.Set(i, j, weight * token.z * query_products.rows[i][j]);
   }
   __syncwarp();
   float column[kWarpChunk];
@@ -149,7 +174,7 @@ __device__ __forceinline__ void PlanHead(const TokenSquare& key_products,
     column[i] = i == j ? gates.beta : 0;
 #pragma unroll
     for (int m = 0; m < i; ++m) column[i] = fmaf(-work.system.rows[i][m], column[m], column[i]);
-    plan.solve.rows[i][j] = FromFloat<T>(column[i]);
+    plan.solve.Set(i, j, column[i]);
   }
 }
 

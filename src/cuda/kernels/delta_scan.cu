@@ -108,6 +108,17 @@ __device__ __forceinline__ Fragments RoundedSquare(const float (&sums)[kTiles][4
   return rounded;
 }
 
+template <class T>
+__device__ __forceinline__ TwoPartFragments SplitSquare(const TokenSums& sums, int k) {
+  const Fragments high = RoundedSquare<T>(sums, k);
+  float missed[8];
+  Unpack<T>({high.words[0], high.words[1], high.words[2], high.words[3]}, missed);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) missed[i] = sums[2 * k + i / 4][i % 4] - missed[i];
+  const uint4 low = PackVector<T>(missed);
+  return {high, {{low.x, low.y, low.z, low.w}}};
+}
+
 // Multiplies each token's column by its factor.
 __device__ __forceinline__ void ScaleTokens(TokenSums& sums, const float* factors) {
 #pragma unroll
@@ -164,11 +175,11 @@ class WarpState {
         float& error = errors[2 * k + i / 4][i % 4];
         error = values[i] - error;
       }
-      AddTimesTransposed(changes, RoundedSquare<T>(errors, k), plan.solve, k, k);
+      AddTimesTransposed(changes, SplitSquare<T>(errors, k), plan.solve, k);
     }
 #pragma unroll
     for (int k = 0; k < kWarpChunk / 16; ++k) {
-      AddTimesTransposed(outputs, RoundedSquare<T>(changes, k), plan.scores, k, k);
+      AddTimesTransposed(outputs, SplitSquare<T>(changes, k), plan.scores, k);
     }
     ScaleTokens(changes, plan.write);
     Update(stage, changes);
@@ -193,7 +204,7 @@ class WarpState {
     for (int i = 0; i < kKeyLimit / 2; ++i) sums_[i / 4][i % 4] *= decay;
 #pragma unroll
     for (int k = 0; k < kWarpChunk / 16; ++k) {
-      const Fragments change = RoundedSquare<T>(changes, k);
+      const TwoPartFragments change = SplitSquare<T>(changes, k);
       const float* const powers = stage.plan.key_power + 16 * k + lane_ % 4 * 2;
       [[maybe_unused]] const unsigned packed[] = {PackPair<T>(powers[0], powers[1]),
                                                   PackPair<T>(powers[8], powers[9])};
@@ -206,8 +217,10 @@ class WarpState {
             asm("mul.f16x2 %0, %0, %1;" : "+r"(key.words[i]) : "r"(packed[i % 2]));
           }
         }
-        MultiplyAdd<T>(sums_[2 * n], change, key.words[0], key.words[1]);
-        MultiplyAdd<T>(sums_[2 * n + 1], change, key.words[2], key.words[3]);
+        MultiplyAdd<T>(sums_[2 * n], change.high, key.words[0], key.words[1]);
+        MultiplyAdd<T>(sums_[2 * n + 1], change.high, key.words[2], key.words[3]);
+        MultiplyAdd<T>(sums_[2 * n], change.low, key.words[0], key.words[1]);
+        MultiplyAdd<T>(sums_[2 * n + 1], change.low, key.words[2], key.words[3]);
       }
     }
   }

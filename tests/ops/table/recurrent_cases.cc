@@ -402,9 +402,8 @@ void CheckGatedDeltaNet(Case& c, const DeltaShape& shape, int64_t most_sequences
     c.Check(*fused_states, c.Read(conv->states()));
   }
   const Numbers inputs = conv ? c.Read(*convolved) : qkv.values;
-  // Tensor cores round five operands. Where keys are aligned, as an activation also makes them, the
-  // errors of a whole chunk add up: the same roundings in exact arithmetic reach 14 times one.
-  const double gain = longest == 0 || !c.on_real_gpu() ? 0 : aligned || convolves ? 16 : 4;
+  // Tensor cores round the state where they read it.
+  const double gain = longest > 0 && c.on_real_gpu() ? 4 : 0;
   const Tolerance of_state =
       Computed(DType::kF32, shape.key_size + longest) + Intermediate(dtype, gain);
   const Numbers raw = rule.CheckStates(c, inputs, of_state);
