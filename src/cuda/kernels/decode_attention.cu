@@ -18,8 +18,8 @@
 namespace reprise::gpu {
 namespace {
 
-constexpr int kDecodeWarps = 6;  // As many as fit the schedule's shared memory.
-constexpr int kDecodeThreads = kDecodeWarps * kGroupLanes;
+constexpr int kMaxWarps = 6;  // As many as fit the schedule's shared memory.
+
 constexpr int kMaxGroup = 8;  // Query heads of one block.
 constexpr int kMaxSplits = 32;
 
@@ -44,6 +44,7 @@ struct DecodeLaunch {
   backend::AttentionParams params;
   void* results;  // A SplitResult for each block.
   int splits;
+  int warps;
   int parts;  // Blocks that share out the query heads of a KV head.
 };
 
@@ -57,11 +58,11 @@ struct DecodeShared {
     Row values[kRun];
   };
 
+  alignas(16) Row queries[kMaxGroup];
   union alignas(16) Warp {
     Run run;
     SoftmaxParts<kMaxGroup, kHeadSize> heads;  // Once its last run is done.
-  } warps[kDecodeWarps];
-  Row queries[kMaxGroup];
+  } warps[kMaxWarps];                          // As many as the block has.
 };
 
 // One sequence's cache for one KV head. Positions are named by age: 0 is the row's own.
@@ -73,14 +74,30 @@ struct History {
     return EntryOffset(params, backend::Entry::kKey, row, kv_head, position - age);
   }
 
-  // Starts a warp's copy of the run from `first_age`, with zeros beyond the oldest position.
-  __device__ __forceinline__ void StartRun(typename Shared::Run& run, int first_age) {
+  // Each lane looks up one position of the run from `first_age`. It is -1 beyond the oldest.
+  __device__ __forceinline__ int64_t FindRun(int first_age) {
+    const int own_age = first_age + static_cast<int>(threadIdx.x) % Shared::kRun;
+    const int64_t own_offset = own_age <= oldest ? OffsetOf(own_age) : -1;
+    bad_page |= own_age <= oldest && own_offset < 0;
+    return own_offset;
+  }
+
+  // Brings a run to L2 while the one before it is still on its way.
+  __device__ __forceinline__ void PrefetchRun(int64_t own_offset) const {
+    const bool keys = static_cast<int>(threadIdx.x) % kGroupLanes < Shared::kRun;
+    for (int column = 0; own_offset >= 0 && column < params.head_size; column += 64) {
+      if (keys) Overlapped::PrefetchLine(static_cast<const T*>(params.keys) + own_offset + column);
+      if (!keys || Shared::kRun == kGroupLanes)
+        Overlapped::PrefetchLine(static_cast<const T*>(params.values) + own_offset + column);
+    }
+  }
+
+  // Starts a warp's copy of a run that it has found, with zeros for what does not exist.
+  __device__ __forceinline__ void StartRun(typename Shared::Run& run, int first_age,
+                                           int64_t own_offset) const {
     constexpr int kVectors = kHeadSize / kVectorSize<T>;
     const int lane = static_cast<int>(threadIdx.x) % kGroupLanes;
     if (first_age > oldest) return;
-    const int own_age = first_age + lane % Shared::kRun;
-    const int64_t own_offset = own_age <= oldest ? OffsetOf(own_age) : -1;
-    bad_page |= own_age <= oldest && own_offset < 0;
     const int column = lane % kVectors * kVectorSize<T>;
 #pragma unroll 2
     for (int first = 0; first < Shared::kRun; first += kGroupLanes / kVectors) {
@@ -227,6 +244,7 @@ __device__ __forceinline__ void WriteHeads(const DecodeShared<T, kHeadSize>& sha
                                            SplitResult<kHeadSize>* results, int rank, int active,
                                            int group, int head_size, const T* gate, T* out) {
   const int thread = static_cast<int>(threadIdx.x);
+  const int threads = static_cast<int>(blockDim.x);
   const auto write = [&](int i, float low, float high, float total) {
     if (i % kHeadSize >= head_size) return;
     const int at = i / kHeadSize * head_size + i % kHeadSize;
@@ -237,10 +255,10 @@ __device__ __forceinline__ void WriteHeads(const DecodeShared<T, kHeadSize>& sha
     }
     *reinterpret_cast<unsigned*>(out + at) = PackPair<T>(pair[0], pair[1]);
   };
-  for (int i = 2 * thread; i < group * kHeadSize; i += 2 * kDecodeThreads) {
-    const PartialSoftmax<2> merged = MergeSources<2, kDecodeWarps>(
-        [&](int warp) -> auto& { return shared.warps[warp].heads; }, kDecodeWarps, i / kHeadSize,
-        i % kHeadSize);
+  for (int i = 2 * thread; i < group * kHeadSize; i += 2 * threads) {
+    const PartialSoftmax<2> merged = MergeSources<2, kMaxWarps>(
+        [&](int warp) -> auto& { return shared.warps[warp].heads; }, threads / kGroupLanes,
+        i / kHeadSize, i % kHeadSize);
     if (active == 1) {
       write(i, merged.sums[0], merged.sums[1], merged.total);
     } else {
@@ -260,7 +278,7 @@ __device__ __forceinline__ void WriteHeads(const DecodeShared<T, kHeadSize>& sha
     results[thread].state = 0;
   }
   __syncthreads();
-  for (int i = 4 * thread; i < group * kHeadSize; i += 4 * kDecodeThreads) {
+  for (int i = 4 * thread; i < group * kHeadSize; i += 4 * threads) {
     const PartialSoftmax<4> merged = MergeSources<4, 16>(
         [&](int split) -> auto& { return results[split].heads; }, active, i / kHeadSize,
         i % kHeadSize);
@@ -270,13 +288,13 @@ __device__ __forceinline__ void WriteHeads(const DecodeShared<T, kHeadSize>& sha
 }
 
 template <class T, int kHeadSize>
-__global__ __launch_bounds__(kDecodeThreads,
+__global__ __launch_bounds__(kMaxWarps* kGroupLanes,
                              kHeadSize <= 128 ? 2
                                               : 1) void DecodeAttention(const DecodeLaunch launch) {
   using Shared = DecodeShared<T, kHeadSize>;
   using Prologue = TeamPrologue<T, kGroupLanes, kHeadSize / 2 / kGroupLanes>;
   constexpr int kRun = Shared::kRun;
-  constexpr int kTile = kDecodeWarps * kRun;  // Splits take tiles in turn.
+  const int tile = launch.warps * kRun;  // Splits take tiles in turn.
   auto& shared = DynamicShared<Shared>();
   const backend::AttentionParams& params = launch.params;
   Overlapped::ReleaseNext();
@@ -300,19 +318,19 @@ __global__ __launch_bounds__(kDecodeThreads,
   if (position < 0 || position >= params.position_limit) {
     Overlapped::WaitForPrevious();
     for (int i = static_cast<int>(threadIdx.x); rank == 0 && i < group * params.head_size;
-         i += kDecodeThreads) {
+         i += static_cast<int>(blockDim.x)) {
       own_heads(params.out)[i] = FromFloat<T>(position < 0 ? 0 : NotANumber());
     }
     return;
   }
   const int oldest = min(position, params.window - 1);
-  const int active = min(launch.splits, oldest / kTile + 1);
+  const int active = min(launch.splits, oldest / tile + 1);
   if (rank >= active) return;
 
   History<T, kHeadSize> history = {params, row, kv_head, position, oldest};
   auto& run = shared.warps[warp].run;
-  const int first_age = rank * kTile + warp * kRun;
-  history.StartRun(run, first_age);
+  const int first_age = rank * tile + warp * kRun;
+  history.StartRun(run, first_age, history.FindRun(first_age));
   const int64_t own_offset = part == 0 ? history.OffsetOf(0) : -1;
   const Prologue prologue(params);
   const auto angles = prologue.LoadAngles(position);
@@ -322,44 +340,50 @@ __global__ __launch_bounds__(kDecodeThreads,
   // The group's queries, and in the first split also the key and the value, go round the warps.
   Overlapped::WaitForPrevious();
   const T* const qkv = static_cast<const T*>(params.qkv.data) + row * params.qkv.stride;
-  constexpr int kRounds = DivideUp(kMaxGroup + 2, kDecodeWarps);
+  constexpr int kRounds = 2;  // Whose loads fly together.
   const int items = rank == 0 ? group + 2 : group;
-  typename Prologue::template Share<T> loaded[kRounds];
+#pragma unroll 1
+  for (int first = warp; first < items; first += kRounds * launch.warps) {
+    typename Prologue::template Share<T> loaded[kRounds];
 #pragma unroll
-  for (int round = 0; round < kRounds; ++round) {
-    const int item = round * kDecodeWarps + warp;
-    const int head = item < group ? first_head + item
-                                  : params.heads + (item - group) * params.kv_heads + kv_head;
-    if (item < items) loaded[round] = prologue.Load(qkv + head * params.head_size);
-  }
+    for (int round = 0; round < kRounds; ++round) {
+      const int item = first + round * launch.warps;
+      const int head = item < group ? first_head + item
+                                    : params.heads + (item - group) * params.kv_heads + kv_head;
+      if (item < items) loaded[round] = prologue.Load(qkv + head * params.head_size);
+    }
 #pragma unroll
-  for (int round = 0; round < kRounds; ++round) {
-    const int item = round * kDecodeWarps + warp;
-    if (item >= items) continue;
-    const bool is_key = item == group;
-    auto gain = query_gain;
-    if (is_key) gain = key_gain;
-    const auto head = item > group ? loaded[round] : prologue.Prepare(loaded[round], gain, angles);
-    auto& newest = shared.warps[0].run;
-    prologue.Store(item < group ? shared.queries[item]
-                   : is_key     ? newest.keys[0]
-                                : newest.values[0],
-                   head, kHeadSize);
-    if (item >= group && own_offset >= 0) {
-      prologue.Store(static_cast<T*>(is_key ? params.keys : params.values) + own_offset, head,
-                     params.head_size);
+    for (int round = 0; round < kRounds; ++round) {
+      const int item = first + round * launch.warps;
+      if (item >= items) continue;
+      const bool is_key = item == group;
+      auto gain = query_gain;
+      if (is_key) gain = key_gain;
+      const auto head =
+          item > group ? loaded[round] : prologue.Prepare(loaded[round], gain, angles);
+      auto& newest = shared.warps[0].run;
+      prologue.Store(item < group ? shared.queries[item]
+                     : is_key     ? newest.keys[0]
+                                  : newest.values[0],
+                     head, kHeadSize);
+      if (item >= group && own_offset >= 0) {
+        prologue.Store(static_cast<T*>(is_key ? params.keys : params.values) + own_offset, head,
+                       params.head_size);
+      }
     }
   }
   __syncthreads();
 
   // Rows of `queries` beyond the group hold anything, and so do their results, which are dropped.
   WarpHeads<T, kHeadSize> heads(shared);
-  for (int age = first_age; age <= oldest; age += active * kTile) {
+  for (int age = first_age; age <= oldest; age += active * tile) {
+    const int64_t next = history.FindRun(age + active * tile);
+    history.PrefetchRun(next);
     FinishCopies();
     __syncwarp();
     heads.Attend(run, oldest + 1 - age, params.scale);
     __syncwarp();
-    history.StartRun(run, age + active * kTile);
+    history.StartRun(run, age + active * tile, next);
   }
   heads.Finish(shared.warps[warp].heads, group, __any_sync(~0U, history.bad_page) != 0);
   __syncthreads();
@@ -369,10 +393,14 @@ __global__ __launch_bounds__(kDecodeThreads,
 
 DecodeLaunch PlanDecode(const backend::AttentionParams& params, const DeviceProperties& device) {
   const int parts = DivideUp(params.heads / params.kv_heads, kMaxGroup);
-  const int tile = kDecodeWarps * RunLength(PaddedHeadSize(params.head_size));
-  const int splits = std::min(device.multiprocessors / (params.sequences * params.kv_heads * parts),
+  const int tasks = params.sequences * params.kv_heads * parts;
+  const int tile = kMaxWarps * RunLength(PaddedHeadSize(params.head_size));
+  const int splits = std::min(device.multiprocessors / tasks,
                               DivideUp(std::min(params.position_limit, params.window), tile));
-  return {params, nullptr, std::clamp(splits, 1, kMaxSplits), parts};
+  // Blocks have little to do, so they shrink until all run at once.
+  const int warps = std::clamp(2 * kMaxWarps * device.multiprocessors / tasks, 1, kMaxWarps);
+
+  return {params, nullptr, std::clamp(splits, 1, kMaxSplits), warps, parts};
 }
 
 unsigned BlocksOf(const DecodeLaunch& launch) {
@@ -404,8 +432,10 @@ backend::Result LaunchGroupedDecode(const backend::AttentionParams& params,
   return VisitHalfType(params.dtype, [&](auto element) {
     return VisitPaddedHeadSize(params.head_size, [&](auto size) {
       using T = decltype(element);
-      LaunchShape shape = {BlocksOf(launch), kDecodeThreads};
-      shape.shared_bytes = sizeof(DecodeShared<T, size.value>);
+      LaunchShape shape = {BlocksOf(launch), launch.warps * kGroupLanes};
+      using Shared = DecodeShared<T, size.value>;
+      shape.shared_bytes =
+          sizeof(Shared) - (kMaxWarps - launch.warps) * sizeof(typename Shared::Warp);
       shape.among_large_blocks = params.sequences > kSkinnyRows;
       return Overlapped::Launch(&DecodeAttention<T, size.value>, shape, context.stream, launch);
     });

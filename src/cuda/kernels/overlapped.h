@@ -99,20 +99,20 @@ struct Overlapped {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
   }
 
+  __device__ static void PrefetchLine(const void* source) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
+  }
+
   __device__ static void SynchronizeCluster() {
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
   }
 
-  // The same shared variable in another block of the cluster.
-  template <class T>
-  __device__ static T* InBlock(int rank, T* own) {
-    T* mapped = nullptr;
-    asm("mapa.u64 %0, %1, %2;" : "=l"(mapped) : "l"(own), "r"(rank));
-    return mapped;
-  }
+  // The same shared variable in the cluster's first block.
   template <class T>
   __device__ static T* InFirstBlock(T* own) {
-    return InBlock(0, own);
+    T* mapped = nullptr;
+    asm("mapa.u64 %0, %1, 0;" : "=l"(mapped) : "l"(own));
+    return mapped;
   }
 };
 

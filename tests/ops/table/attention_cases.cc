@@ -336,5 +336,16 @@ REPRISE_CASES(PagedAttention_Decode, 400) {
   PagedCase(c, shape, batch).Run();
 }
 
+// A GPU's blocks shrink as they become more than it runs at once.
+REPRISE_CASES(PagedAttention_Crowd, 24) {
+  HeadShape shape = PickHeads(c, 2);
+  const int64_t blocks = c.on_real_gpu() ? c.OneOf("blocks", {300, 400, 600, 900}) : 12;
+  const int64_t sequences = blocks / shape.kv_heads + 1;
+  shape.most_keys = 70 * sequences;
+  Batch batch = {false, sequences, std::vector<int64_t>(sequences + 1)};
+  std::iota(batch.starts.begin(), batch.starts.end(), 0);
+  PagedCase(c, shape, batch).Run();
+}
+
 }  // namespace
 }  // namespace reprise::test
