@@ -64,6 +64,37 @@ struct Ring {
   PhaseBarrier emptied[kStages];
 };
 
+// The same shared variable in the cluster's block `rank`.
+__device__ __forceinline__ unsigned AddressIn(int rank, unsigned own) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(own) : "r"(rank));
+  return own;
+}
+
+// Stores a value in block `rank` of the cluster, where it counts as bytes that have landed.
+__device__ __forceinline__ void SendTo(int rank, float* place, float value, PhaseBarrier& landed) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];" ::"r"(
+          AddressIn(rank, SharedAddress(place))),
+      "f"(value), "r"(AddressIn(rank, landed.address()))
+      : "memory");
+}
+__device__ __forceinline__ void SendTo(int rank, float2* place, float2 value,
+                                       PhaseBarrier& landed) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1, %2}, [%3];" ::
+          "r"(AddressIn(rank, SharedAddress(place))),
+      "f"(value.x), "f"(value.y), "r"(AddressIn(rank, landed.address()))
+      : "memory");
+}
+
+// Every thread calls the first once its block's barriers are ready, and the second before it sends.
+__device__ __forceinline__ void OpenToCluster() {
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+__device__ __forceinline__ void WaitForCluster() {
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+}
+
 // Barrier `id`, from 1 to 15, for `threads` threads of the block.
 __device__ __forceinline__ void MeetAt(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");

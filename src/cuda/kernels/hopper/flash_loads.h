@@ -94,9 +94,10 @@ class KeyFeeder {
       own.row = tile.rows.begin + (tile.first_item + thread_) / launch_.group();
       own.head = kv_head_ * launch_.group() + (tile.first_item + thread_) % launch_.group();
       own.visible = VisibleTo(own.row);
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
-                       HeadAt<T>(launch_.params.queries, own.row, own.head)),
-                   "r"(2 * launch_.params.head_size));
+      const T* const query = HeadAt<T>(launch_.params.queries, own.row, own.head);
+      for (int column = 0; column < launch_.params.head_size; column += kPanelColumns) {
+        Overlapped::PrefetchLine(query + column);
+      }
     }
     task_->about[thread_] = own;
     const bool sees = own.visible.last >= 0;

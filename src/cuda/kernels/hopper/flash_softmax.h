@@ -192,8 +192,10 @@ class WarpgroupQueries {
       totals_[r] *= shrinks_[r];
     }
 #pragma unroll
+    for (int i = 0; i < kKeys / 2; ++i) scores_[i] = fmaf(scores_[i], scale_, -peaks_[i / 2 % 2]);
+#pragma unroll
     for (int i = 0; i < kKeys / 2; ++i) {
-      scores_[i] = Exp2(fmaf(scores_[i], scale_, -peaks_[i / 2 % 2]));
+      scores_[i] = Exp2(scores_[i]);
       totals_[i / 2 % 2] += scores_[i];
     }
     Pin(scores_);

@@ -63,7 +63,7 @@ GemmPlan PlanGemm(const GemmProblem& problem, const DeviceProperties& device) {
     if (rows > tile_rows && (tiles > 2 * multiprocessors || rows >= 128)) continue;
     // Clusters do not pack tightly, and must all run at once.
     int bits = 0;
-    while (bits < 3 && tiles << (bits + 1) <= multiprocessors * 8 / 5 &&
+    while (1 << bits < kMostSplits && tiles << (bits + 1) <= multiprocessors * 8 / 5 &&
            problem.steps() > GemmShared<32>::kStages << bits)
       ++bits;
     return {tile_rows, bits};
@@ -137,17 +137,22 @@ bool FitsNorm(const backend::LinearParams& params) {
           matmul.rows <= kNarrowTileRows && matmul.inputs % kPanelColumns == 0);
 }
 
-// Past a few rows cuBLAS multiplies faster, so this must save a large pass over the sums.
+// cuBLAS multiplies faster, so this must save a launch, or with many rows a large pass over the
+// sums.
 bool BeatsBlas(const backend::LinearParams& params, const DeviceProperties& device) {
   const backend::EpilogueSpec& epilogue = params.epilogue;
-  if (params.matmul.rows <= 32 || epilogue.gated) return true;
-  const bool needs_pass =
-      epilogue.bias != nullptr || epilogue.activation != ops::Activation::kNone ||
-      (epilogue.residual.data != nullptr && epilogue.residual.data != params.matmul.y.data);
+  if (epilogue.gated) return true;
+  const bool adds = epilogue.residual.data != nullptr;
+  const bool needs_pass = params.norm.kind != ops::NormKind::kNone || epilogue.bias != nullptr ||
+                          epilogue.activation != ops::Activation::kNone ||
+                          (adds && epilogue.residual.data != params.matmul.y.data);
+  if (!adds && !needs_pass) return false;
+  if (params.matmul.rows <= 32) return true;
+  if (params.norm.kind != ops::NormKind::kNone) return false;  // It is asked again after the norm.
+
   // cuBLAS adds a residual in place itself, but no faster than the widest tiles do.
   const int tile_rows = needs_pass ? 128 : 256;
-  return (needs_pass || epilogue.residual.data != nullptr) &&
-         params.matmul.y_dtype != DType::kF32 &&
+  return params.matmul.y_dtype != DType::kF32 &&
          CountTiles(ProblemOf(params), tile_rows) >= device.multiprocessors * 3 / 4;
 }
 

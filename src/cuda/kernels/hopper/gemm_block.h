@@ -15,6 +15,8 @@ inline constexpr int kTileOutputs = 2 * kWarpgroupRows;
 // Tiles of up to this many rows of x can be split, take a norm and write f32.
 inline constexpr int kNarrowTileRows = 64;
 
+inline constexpr int kMostSplits = 8;
+
 struct GemmLaunch {
   __device__ int tile_columns() const { return epilogue.gated ? kTileOutputs / 2 : kTileOutputs; }
 
@@ -33,12 +35,13 @@ struct GemmLaunch {
 
 template <int kTileRows>
 struct NarrowStaging {
-  // The sums for one row of y, with any gates first. The padding spreads the writes over the banks.
+  // The sums for one row of y. The padding spreads the writes over the banks.
   struct alignas(16) Row {
-    float sums[kTileOutputs];
-    float padding[4];
+    float2 pairs[kTileOutputs / 2];
+    float2 padding[2];
   } rows[kTileRows];
   float squares[kTileRows];  // Of x, placed like the rows.
+  PhaseBarrier arrived;      // Counts the bytes from the blocks of a split tile.
 };
 
 template <int kTileRows>

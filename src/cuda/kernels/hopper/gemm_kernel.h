@@ -10,6 +10,7 @@
 
 #include "cuda/kernels/hopper/gemm_narrow_writer.h"
 #include "cuda/kernels/hopper/gemm_wide_writer.h"
+#include "cuda/kernels/overlapped.h"
 #include "gpu/kernels/reduce.h"
 
 namespace reprise::gpu {
@@ -116,6 +117,7 @@ __device__ __forceinline__ void MultiplyTiles(const GemmLaunch& launch,
   const auto release = [&](unsigned turn) {
     if (threadIdx.x % kWarpgroupThreads == 0) shared.ring.Emptied(turn).Arrive();
   };
+  if (launch.split_bits > 0) WaitForCluster();
   Overlapped::WaitForPrevious();
   GemmTileWalker<kTileRows> walker(launch.grid);
   GemmTile tile = {};
@@ -175,14 +177,11 @@ __global__ __launch_bounds__(
   if (threadIdx.x == kConsumerThreads) {
     PrefetchMap(launch.weight);
     shared.ring.Init(1, 2);
+    if constexpr (!kWide) shared.staging.arrived.Init(1);
     PublishToAsyncUnits();
   }
-  // A block must have started before another writes to it.
-  if (launch.split_bits > 0) {
-    Overlapped::SynchronizeCluster();
-  } else {
-    __syncthreads();
-  }
+  __syncthreads();
+  if (launch.split_bits > 0) OpenToCluster();
   const int warpgroup = WarpgroupIndex();
   if (warpgroup == 2) {
     if constexpr (kWide) GiveUpRegisters();

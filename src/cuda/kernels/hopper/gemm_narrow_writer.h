@@ -5,13 +5,12 @@
 #include <cstdint>
 
 #include "cuda/kernels/hopper/gemm_block.h"
-#include "cuda/kernels/overlapped.h"
 #include "gpu/kernels/epilogue.h"
 
 namespace reprise::gpu {
 
-// The blocks of a split tile take its rows in turn, and send each other their sums. A thread then
-// has one column, so that all of them work even when the block is left with few rows.
+// The blocks of a split tile take its rows in turn, and send each other their sums. Sums travel in
+// the pairs that a lane has: two columns that are eight apart, or a gate and its value.
 template <class T, int kTileRows>
 class NarrowWriter {
  public:
@@ -19,114 +18,120 @@ class NarrowWriter {
                                           const GemmShare& share, const GemmTile& tile)
       : launch_(launch),
         staging_(shared.staging),
+        bits_(launch.split_bits),
         split_(share.split),
         first_row_(tile.first_row),
         rows_(min(kTileRows, tile.end_row - tile.first_row)),
-        column_(tile.column_tile * launch.tile_columns() + OwnColumn()) {
-    if (column_ >= launch.width) return;
-    terms_.LoadBias(launch.epilogue, column_, launch.width);
-    LoadResiduals(FirstSlot());
+        column_(tile.column_tile * launch.tile_columns() +
+                OwnPair() / 8 * (launch.epilogue.gated ? 8 : 16) + OwnPair() % 8) {
+    if (bits_ > 0 && Thread() == 0) {
+      const int own_rows = (rows_ - split_ + (1 << bits_) - 1) >> bits_;
+      staging_.arrived.ArriveExpecting(
+          (own_rows << bits_) *
+          static_cast<int>(kPairs * sizeof(float2) + (Scales() ? sizeof(float) : 0)));
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (Stores(half)) terms_[half].LoadBias(launch.epilogue, column_ + 8 * half, launch.width);
+    }
+    LoadResiduals(Thread() / kPairs);
   }
 
   // This block's sum of the squares of a row of x.
   __device__ __forceinline__ void SendSquares(int row, float squares) const {
-    if (row < rows_) *Send(row, staging_.squares) = squares;
+    if (row >= rows_) return;
+    if (bits_ == 0) {
+      staging_.squares[row] = squares;
+    } else {
+      SendTo(OwnerOf(row), &staging_.squares[PlaceOf(row)], squares, staging_.arrived);
+    }
   }
 
   __device__ __forceinline__ void Write(const float (&sums)[kTileRows / 2]) {
-    const bool gated = launch_.epilogue.gated;
     const int lane = Thread() % kGroupLanes;
-    const int place = Thread() / kGroupLanes * (gated ? 8 : 16) + lane / 4;
+    const int pair = Thread() / kGroupLanes * 8 + lane / 4;
+    const auto for_each_pair = [&](const auto& store) {
 #pragma unroll
-    for (int i = 0; i < kTileRows / 4; ++i) {
-      const int row = i / 2 * 8 + lane % 4 * 2 + i % 2;
-      if (row >= rows_) continue;
-      float* const own = Send(row, staging_.rows)->sums + place;
-      own[0] = sums[i / 2 * 4 + i % 2];
-      own[gated ? kTileOutputs / 2 : 8] = sums[i / 2 * 4 + i % 2 + 2];
-    }
-    if (launch_.split_bits > 0) {
-      Overlapped::SynchronizeCluster();
-    } else {
+      for (int i = 0; i < kTileRows / 4; ++i) {
+        const int in_eight = lane % 4 * 2 + i % 2;
+        if (i / 2 * 8 + in_eight >= rows_) continue;
+        store(OwnerOf(in_eight),
+              &staging_.rows[PlaceOf(in_eight) + i / 2 * (8 >> bits_)].pairs[pair],
+              float2{sums[i / 2 * 4 + i % 2], sums[i / 2 * 4 + i % 2 + 2]});
+      }
+    };
+    if (bits_ == 0) {
+      for_each_pair([](int /*owner*/, float2* place, float2 value) { *place = value; });
       MeetAt(1, kConsumerThreads);
+    } else {
+      for_each_pair([&](int owner, float2* place, float2 value) {
+        SendTo(owner, place, value, staging_.arrived);
+      });
+      staging_.arrived.Wait(0);
     }
 #pragma unroll 1
-    for (int slot = FirstSlot(); column_ < launch_.width && RowOf(slot) < rows_;
-         slot += kBatch * SlotStep()) {
-      if (slot != FirstSlot()) LoadResiduals(slot);
+    for (int slot = Thread() / kPairs; RowOf(slot) < rows_; slot += kConsumerThreads / kPairs) {
       Finish(slot);
     }
-    if (launch_.split_bits == 0) MeetAt(1, kConsumerThreads);  // The next tile reuses the buffer.
+    if (bits_ == 0) MeetAt(1, kConsumerThreads);  // The next tile reuses the buffer.
   }
 
  private:
-  static constexpr int kBatch = 4;  // A thread's rows whose loads fly together.
+  static constexpr int kPairs = kTileOutputs / 2;
 
   __device__ static int Thread() { return static_cast<int>(threadIdx.x); }
-  __device__ int OwnColumn() const { return Thread() & (launch_.tile_columns() - 1); }
+  __device__ static int OwnPair() { return Thread() % kPairs; }
+  __device__ bool Scales() const { return launch_.norm.kind != ops::NormKind::kNone; }
+  __device__ bool Stores(int half) const {
+    return (half == 0 || !launch_.epilogue.gated) && column_ + 8 * half < launch_.width;
+  }
   // A slot is one of the rows that this block writes.
-  __device__ int SlotStep() const {
-    return kConsumerThreads / kTileOutputs * (launch_.epilogue.gated ? 2 : 1);
-  }
-  __device__ int FirstSlot() const { return Thread() * SlotStep() / kConsumerThreads; }
-  __device__ int RowOf(int slot) const { return (slot << launch_.split_bits) + split_; }
-
-  // Where this block's part of a row goes, in the block that writes that row.
-  template <class Place>
-  __device__ __forceinline__ Place* Send(int row, Place* places) const {
-    const int bits = launch_.split_bits;
-    if (bits == 0) return places + row;
-    return Overlapped::InBlock(row & ((1 << bits) - 1),
-                               places + (split_ * kTileRows >> bits) + (row >> bits));
-  }
+  __device__ int RowOf(int slot) const { return (slot << bits_) + split_; }
+  // The block that writes a row, and where this block's part of it goes there.
+  __device__ int OwnerOf(int row) const { return row & ((1 << bits_) - 1); }
+  __device__ int PlaceOf(int row) const { return (split_ * kTileRows + row) >> bits_; }
 
   __device__ __forceinline__ void LoadResiduals(int slot) {
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const int row = RowOf(slot + i * SlotStep());
-      if (row < rows_) terms_.LoadResidual(launch_.epilogue, first_row_ + row, column_);
-      residuals_[i] = terms_.residual;
+    for (int half = 0; half < 2; ++half) {
+      terms_[half].LoadResidual(launch_.epilogue, first_row_ + min(RowOf(slot), rows_ - 1),
+                                min(column_ + 8 * half, launch_.width - 1));
     }
   }
 
   // Adds the splits in the order of their ranks.
   __device__ __forceinline__ void Finish(int slot) {
-    const bool scales = launch_.norm.kind != ops::NormKind::kNone;
-    float sums[kBatch] = {};
-    float value_sums[kBatch] = {};
-    float squares[kBatch] = {};
-#pragma unroll 2
-    for (int first = 0; first < kTileRows; first += kTileRows >> launch_.split_bits) {
+    const Epilogue<T> terms[] = {terms_[0], terms_[1]};
+    LoadResiduals(slot + kConsumerThreads / kPairs);
+    float2 sum = {};
+    float squares = 0;
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const int place = (first + slot + i * SlotStep()) % kTileRows;
-        sums[i] += staging_.rows[place].sums[OwnColumn()];
-        if (launch_.epilogue.gated) {
-          value_sums[i] += staging_.rows[place].sums[OwnColumn() + kTileOutputs / 2];
-        }
-        if (scales) squares[i] += staging_.squares[place];
-      }
+    for (int source = 0; source < kMostSplits; ++source) {
+      if (source >> bits_ != 0) break;
+      const int place = source * (kTileRows >> bits_) + slot;
+      const float2 part = staging_.rows[place].pairs[OwnPair()];
+      sum = {sum.x + part.x, sum.y + part.y};
+      if (Scales()) squares += staging_.squares[place];
     }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const int row = RowOf(slot + i * SlotStep());
-      if (row >= rows_) break;
-      const float scale =
-          scales
-              ? rsqrtf(__fdividef(squares[i], static_cast<float>(launch_.steps * kPanelColumns)) +
-                       launch_.norm.epsilon)
-              : 1;
-      terms_.residual = residuals_[i];
-      terms_.Store(launch_.epilogue, sums[i] * scale, value_sums[i] * scale, launch_.y_dtype,
-                   launch_.y.data, (first_row_ + row) * launch_.y.stride + column_);
+    const float scale =
+        Scales() ? rsqrtf(__fdividef(squares, static_cast<float>(launch_.steps * kPanelColumns)) +
+                          launch_.norm.epsilon)
+                 : 1;
+    const int64_t index = (first_row_ + RowOf(slot)) * launch_.y.stride + column_;
+    if (Stores(0)) {
+      terms[0].Store(launch_.epilogue, sum.x * scale, sum.y * scale, launch_.y_dtype,
+                     launch_.y.data, index);
+    }
+    if (Stores(1)) {
+      terms[1].Store(launch_.epilogue, sum.y * scale, 0, launch_.y_dtype, launch_.y.data,
+                     index + 8);
     }
   }
 
   const GemmLaunch& launch_;
   NarrowStaging<kTileRows>& staging_;
-  const int split_, first_row_, rows_, column_;
-  Epilogue<T> terms_;
-  T residuals_[kBatch] = {};
+  const int bits_, split_, first_row_, rows_, column_;
+  Epilogue<T> terms_[2];
 };
 
 }  // namespace reprise::gpu

@@ -19,7 +19,14 @@ class WideWriter {
         first_row_(tile.first_row),
         rows_(tile.end_row - tile.first_row),
         first_column_(tile.column_tile * launch.tile_columns()) {
-    if (launch.epilogue.gated) {
+    const bool gated = launch.epilogue.gated;
+    if (const T* const bias = static_cast<const T*>(launch.epilogue.bias)) {
+      const int column = min(first_column_ + Thread() / kGroupLanes * (gated ? 8 : 16) + Lane() / 4,
+                             launch.width - 1);
+      biases_[0] = bias[column];
+      biases_[1] = bias[gated ? launch.width + column : min(column + 8, launch.width - 1)];
+    }
+    if (gated) {
       LoadResiduals<0, kTileRows>();
     } else {
       LoadResiduals<0, kTileRows / 2>();
@@ -75,15 +82,8 @@ class WideWriter {
     constexpr int kHalves = kGated ? 1 : 2;  // A warp's groups of eight columns.
     const backend::EpilogueSpec& epilogue = launch_.epilogue;
     const int warp = Thread() / kGroupLanes;
-    const int column = first_column_ + warp * 8 * kHalves + Lane() / 4;
-    float biases[2] = {};
-    if (epilogue.bias != nullptr && column < launch_.width) {
-      const T* const bias = static_cast<const T*>(epilogue.bias) + column;
-      biases[0] = ToFloat(bias[0]);
-      if (kGated || column + 8 < launch_.width) {
-        biases[1] = ToFloat(bias[kGated ? launch_.width : 8]);
-      }
-    }
+
+    const float biases[] = {ToFloat(biases_[0]), ToFloat(biases_[1])};
     // By eight rows, then by half, then a lane's two rows.
     float y[kRows / 4 * kHalves];
     const auto sum_of = [&](int i, int half) {
@@ -140,6 +140,7 @@ class WideWriter {
   const GemmLaunch& launch_;
   Panel<kTileRows>& panel_;
   const int first_row_, rows_, first_column_;
+  T biases_[2] = {};
   uint4 residuals_[kTileRows / kRoundRows] = {};  // Of the rows that are written next.
 };
 
