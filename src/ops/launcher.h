@@ -92,7 +92,7 @@ class Launcher {
 
   absl::StatusOr<Scratch> AllocateScratch(size_t bytes) const;
 
- private:
+  // With scratch that the caller has allocated, of the kernel's scratch_bytes.
   template <class Params>
   absl::Status Launch(const backend::Kernel<Params>& kernel, const Params& params,
                       void* scratch) const {
@@ -103,6 +103,7 @@ class Launcher {
     return result.ok() ? absl::OkStatus() : ToStatus(loaded_.device, result);
   }
 
+ private:
   const StreamView stream_;
   void* const native_;
   const LoadedKernels& loaded_;

@@ -188,19 +188,25 @@ absl::Status LaunchGatedDeltaNet(const Launcher& launcher, backend::DeltaParams 
   if (const auto* step = launcher.Find(&Table::delta_step, params)) {
     return launcher.Launch(*step, params);
   }
-  Scratch convolved;
-  if (params.conv.weight != nullptr) {
-    const size_t row_bytes = params.conv.channels * SizeOf(params.dtype);
-    REPRISE_ASSIGN_OR_RETURN(convolved,
-                             launcher.AllocateScratch(params.batch.rows.rows * row_bytes));
-    const backend::Rows qkv = {convolved.data, params.conv.channels};
-    REPRISE_RETURN_IF_ERROR(launcher.Launch(
-        &Table::causal_conv,
-        backend::CausalConvParams{params.dtype, params.batch, params.conv, params.qkv, qkv}));
-    params.qkv = qkv;
-    params.conv = {};
+  if (params.conv.weight == nullptr) return launcher.Launch(&Table::delta_rule, params);
+  const size_t row_bytes = params.conv.channels * SizeOf(params.dtype);
+  REPRISE_ASSIGN_OR_RETURN(const Scratch convolved,
+                           launcher.AllocateScratch(params.batch.rows.rows * row_bytes));
+  const backend::Rows qkv = {convolved.data, params.conv.channels};
+  const backend::CausalConvParams conv = {params.dtype, params.batch, params.conv, params.qkv, qkv};
+  params.qkv = qkv;
+  params.conv = {};
+  const auto* rule = launcher.Find(&Table::delta_rule, params);
+  if (rule == nullptr || rule->scratch_bytes == nullptr) {
+    REPRISE_RETURN_IF_ERROR(launcher.Launch(&Table::causal_conv, conv));
+    return launcher.Launch(&Table::delta_rule, params);
   }
-  return launcher.Launch(&Table::delta_rule, params);
+  // Before the convolution advances its states, so that a call which finds no memory can be
+  // repeated.
+  REPRISE_ASSIGN_OR_RETURN(const Scratch scratch, launcher.AllocateScratch(rule->scratch_bytes(
+                                                      params, launcher.properties())));
+  REPRISE_RETURN_IF_ERROR(launcher.Launch(&Table::causal_conv, conv));
+  return launcher.Launch(*rule, params, scratch.data);
 }
 
 }  // namespace

@@ -3,7 +3,9 @@
 #include <cmath>
 #include <functional>
 
+#include "absl/cleanup/cleanup.h"
 #include "ops/harness.h"
+#include "reprise/pool.h"
 
 namespace reprise::test {
 namespace {
@@ -161,6 +163,43 @@ TEST_F(RecurrentTest, CausalConv1dRefusesBadArguments) {
   EXPECT_INVALID(with(y, {&taps_, nullptr, kNone, states.Slice(1, 0, 3)}), "pool of states is");
   EXPECT_INVALID(ops::CausalConv1d(stream(), y, layer.qkv, layer.conv, {}), "positions is");
   EXPECT_TRUE(Matches(y.Read(), Numbers(kRows * kChannels, kNan)));
+}
+
+TEST_F(RecurrentTest, ACallThatRunsOutOfMemoryChangesNoState) {
+  constexpr int64_t kTokens = 8;
+  const ops::Weight taps = WeightOf(DType::kF32, {3 * kSize, 4}, Random(DType::kF32, 12 * kSize));
+  const Matrix qkv = MatrixOf(DType::kF32, kTokens, Random(DType::kF32, 3 * kTokens * kSize));
+  const Matrix gates = MatrixOf(DType::kF32, kTokens, Numbers(kTokens, -0.5));
+  const Matrix positions = Integers({5, 6, 7, 8, 9, 10, 11, 12}), slots = Integers({0});
+  const Matrix states = MatrixOf(DType::kF32, kSize, Random(DType::kF32, kSize * kSize));
+  const Matrix inputs = MatrixOf(DType::kF32, 4, Random(DType::kF32, 12 * kSize));
+  const Matrix out(stream(), DType::kF32, kTokens, kSize);
+  ops::GatedDeltaNetArgs args;
+  args.qkv = qkv;
+  args.a = args.b = gates;
+  args.states = states.view().Reshape({1, 1, kSize, kSize});
+  args.batch = {positions.Vector(), slots.Vector(), {}};
+  args.conv = {&taps, nullptr, ops::Activation::kNone, inputs.view().Reshape({1, 4, 3 * kSize})};
+  const Numbers before = inputs.Read();
+
+  // Fills the pool, then gives its memory back a little at a time.
+  const Pool pool = stream().device().pool();
+  ASSERT_OK(stream().Synchronize());
+  ASSERT_OK(pool.Trim());
+  pool.SetLimit(pool.stats().reserved_bytes);
+  const absl::Cleanup lift = [&] { pool.SetLimit(SIZE_MAX); };
+  std::vector<Buffer> ballast;
+  for (absl::StatusOr<Buffer> more; (more = Buffer::Allocate(stream(), 256)).ok();) {
+    ballast.push_back(*std::move(more));
+  }
+  int failures = 0;
+  for (absl::Status status; !(status = ops::GatedDeltaNet(stream(), out, args)).ok(); ++failures) {
+    ASSERT_EQ(CodeOf(status), Code::kOutOfMemory) << status;
+    ASSERT_TRUE(Matches(inputs.Read(), before));
+    ASSERT_FALSE(ballast.empty());
+    ballast.pop_back();
+  }
+  EXPECT_GT(failures, 0);
 }
 
 }  // namespace
