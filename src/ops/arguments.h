@@ -4,8 +4,8 @@
 
 #include <cmath>
 #include <cstdint>
-#include <initializer_list>
 
+#include "ops/outputs.h"
 #include "reprise/backend/kernels.h"
 #include "reprise/ops/norm.h"
 #include "reprise/ops/weight.h"
@@ -43,28 +43,13 @@ __attribute__((always_inline)) inline absl::Status CheckTensor(const char* name,
   return matches ? absl::OkStatus() : Mismatch(name, view, dtype, shape);
 }
 
-// That `output` can be written, and shares no memory with itself or `inputs`.
-absl::Status CheckStridedOutput(const char* name, const TensorView& output,
-                                std::initializer_list<const TensorView*> inputs);
-inline absl::Status CheckOutput(const char* name, const TensorView& output,
-                                std::initializer_list<const TensorView*> inputs) {
-  const auto begin = [](const TensorView& view) {
-    return reinterpret_cast<uintptr_t>(view.data());
-  };
-  // Plain rows that lie apart from every input need no closer look.
-  bool plain = !output.memory().read_only() && output.rank() == 2 && output.stride(1) == 1 &&
-               output.stride(0) >= output.dim(1);
-  for (const TensorView* input : inputs) {
-    plain &= begin(*input) >= begin(output) + output.memory().size() ||
-             begin(output) >= begin(*input) + input->memory().size();
-  }
-  return plain ? absl::OkStatus() : CheckStridedOutput(name, output, inputs);
-}
-
-// Whether two matrices are the same memory, laid out alike.
-inline bool SameElements(const TensorView& a, const TensorView& b) {
-  return a.data() == b.data() && a.dtype() == b.dtype() && a.dim(0) == b.dim(0) &&
-         a.dim(1) == b.dim(1) && (a.dim(0) <= 1 || a.stride(0) == b.stride(0));
+// That x is a matrix that the kernels of a product with a Weight can take.
+inline absl::Status CheckProductInput(const TensorView& x) {
+  REPRISE_RETURN_IF_ERROR(CheckFloat("x", x));
+  REPRISE_RETURN_IF_ERROR(CheckTensor("x", x, x.dtype(), {kAny, kAny}));
+  if (x.dim(1) == 0) return Invalid("x has no columns");
+  if (x.dim(0) <= 1 || x.stride(0) >= x.dim(1)) return absl::OkStatus();
+  return Invalid("x is ", x.ToString(), ", whose rows overlap; Convert it to a contiguous matrix");
 }
 
 // An absent view for a weight that is null.

@@ -31,7 +31,7 @@ absl::Status RunMapOperator(StreamView stream, const MapOperator& map, const Ten
     REPRISE_RETURN_IF_ERROR(CheckFloat("y", y));
     REPRISE_ASSIGN_OR_RETURN(const TensorView left, BroadcastOperand(map.a, a, y));
     REPRISE_ASSIGN_OR_RETURN(const TensorView right, BroadcastOperand(map.b, b, y));
-    REPRISE_RETURN_IF_ERROR(CheckOutputApart("y", y, {}, {&left, &right}));
+    REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {}, {&left, &right}));
     if (y.empty()) return absl::OkStatus();
     return launcher.Launch(&backend::KernelTable::map,
                            backend::MapParams{StridedOf(y, left, right),

@@ -22,7 +22,7 @@ absl::StatusOr<backend::SequenceRows> CheckSequenceRows(const char* name, const 
 }
 
 absl::Status CheckCache(const TensorView& keys, const TensorView& values, DType dtype,
-                        std::initializer_list<const TensorView*> inputs) {
+                        ViewList inputs) {
   REPRISE_RETURN_IF_ERROR(CheckTensor("keys", keys, dtype, {kAny, kAny, kAny, kAny}));
   REPRISE_RETURN_IF_ERROR(CheckTensor("values", values, dtype, keys.shape()));
   const int64_t page_size = keys.dim(2);

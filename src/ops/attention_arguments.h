@@ -3,7 +3,6 @@
 #define REPRISE_OPS_ATTENTION_ARGUMENTS_H_
 
 #include <cstdint>
-#include <initializer_list>
 
 #include "ops/arguments.h"
 
@@ -22,7 +21,7 @@ absl::StatusOr<backend::SequenceRows> CheckSequenceRows(const char* name, const 
 
 // That keys and values are pages as AttentionArgs describes them, and overlap no input.
 absl::Status CheckCache(const TensorView& keys, const TensorView& values, DType dtype,
-                        std::initializer_list<const TensorView*> inputs);
+                        ViewList inputs);
 
 // Checks what places `rows` rows in a checked cache. Of the result, only that and the cache are
 // set.

@@ -26,7 +26,7 @@ absl::Status CheckConcat(const TensorView& y, absl::Span<const TensorView> parts
       return Invalid("part ", i, " is ", part.ToString(), " and y ", y.ToString(),
                      ", but they may differ only in the size of axis ", axis);
     }
-    REPRISE_RETURN_IF_ERROR(CheckOutputApart("y", y, {&part}));
+    REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&part}));
     if (left >= 0) left -= part.dim(axis);
   }
   if (left == 0) return absl::OkStatus();
@@ -43,7 +43,7 @@ absl::Status Convert(StreamView stream, const TensorView& dst, const TensorView&
       return Invalid("dst is ", dst.ToString(), " and src ", src.ToString(),
                      ", but they must have one shape");
     }
-    REPRISE_RETURN_IF_ERROR(CheckOutputApart("dst", dst, {&src}));
+    REPRISE_RETURN_IF_ERROR(CheckOutput("dst", dst, {&src}));
     if (dst.empty()) return absl::OkStatus();
     return launcher.Launch(&backend::KernelTable::map, MapThatCopies(dst, src));
   };

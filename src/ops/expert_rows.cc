@@ -42,16 +42,11 @@ absl::Status GroupedLinear(StreamView stream, const TensorView& y, const TensorV
   const TensorView& matrices = weight.view();
   const auto run = [&](const Launcher& launcher) -> absl::Status {
     const DType dtype = x.dtype();
-    REPRISE_RETURN_IF_ERROR(CheckFloat("x", x));
-    REPRISE_RETURN_IF_ERROR(CheckTensor("x", x, dtype, {kAny, kAny}));
+    REPRISE_RETURN_IF_ERROR(CheckProductInput(x));
     REPRISE_RETURN_IF_ERROR(CheckTensor("the weight", matrices, dtype, {kAny, kAny, x.dim(1)}));
     const int64_t rows = x.dim(0);
     const int64_t experts = matrices.dim(0);
     const int64_t outputs = matrices.dim(1);
-    if (x.dim(1) == 0) return Invalid("x has no columns");
-    if (rows > 1 && x.stride(0) < x.dim(1)) {
-      return Invalid("x is ", x.ToString(), ", whose rows overlap");
-    }
     if (options.gated && outputs % 2 != 0) {
       return Invalid("a gated weight needs an even number of rows for each expert, but is ",
                      matrices.ToString());
@@ -95,9 +90,9 @@ absl::Status ReduceExperts(StreamView stream, const TensorView& y, const TensorV
     }
     if (residual.present()) {
       REPRISE_RETURN_IF_ERROR(CheckTensor("the residual", residual, dtype, y.shape()));
-      if (!SameElements(y, residual)) REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&residual}));
     }
-    REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&x, &row_of_choice, &weights, &shared, &gate}));
+    REPRISE_RETURN_IF_ERROR(
+        CheckOutput("y", y, {&x, &row_of_choice, &weights, &shared, &gate}, {&residual}));
     if (y.empty()) return absl::OkStatus();
     return launcher.Launch(
         &backend::KernelTable::reduce_experts,

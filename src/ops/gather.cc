@@ -30,7 +30,7 @@ absl::Status LaunchGatherAlong(const Launcher& launcher, const TensorView& y, co
     shape.Add(
         {y.dim(i), {y.stride(i), i == axis || x.dim(i) == 1 ? 0 : x.stride(i), indices.stride(i)}});
   }
-  REPRISE_RETURN_IF_ERROR(CheckOutputApart("y", y, {&x, &indices}));
+  REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&x, &indices}));
   if (y.empty()) return absl::OkStatus();
   shape.Simplify();
   return launcher.Launch(

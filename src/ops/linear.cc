@@ -11,15 +11,10 @@ absl::StatusOr<backend::LinearParams> CheckLinear(const TensorView& y, const Ten
                                                   const TensorView& weight,
                                                   const LinearOptions& options) {
   const DType dtype = x.dtype();
-  REPRISE_RETURN_IF_ERROR(CheckFloat("x", x));
-  REPRISE_RETURN_IF_ERROR(CheckTensor("x", x, dtype, {kAny, kAny}));
+  REPRISE_RETURN_IF_ERROR(CheckProductInput(x));
   REPRISE_RETURN_IF_ERROR(CheckTensor("the weight", weight, dtype, {kAny, x.dim(1)}));
   const int64_t rows = x.dim(0);
   const int64_t outputs = weight.dim(0);
-  if (x.dim(1) == 0) return Invalid("x has no columns");
-  if (rows > 1 && x.stride(0) < x.dim(1)) {
-    return Invalid("x is ", x.ToString(), ", whose rows overlap");
-  }
   if (options.gated && outputs % 2 != 0) {
     return Invalid("a gated weight needs an even number of rows, but is ", weight.ToString());
   }
@@ -30,8 +25,7 @@ absl::StatusOr<backend::LinearParams> CheckLinear(const TensorView& y, const Ten
   if (residual.present()) {
     REPRISE_RETURN_IF_ERROR(CheckTensor("the residual", residual, dtype, y.shape()));
   }
-  REPRISE_RETURN_IF_ERROR(SameElements(y, residual) ? CheckOutput("y", y, {&x})
-                                                    : CheckOutput("y", y, {&x, &residual}));
+  REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&x}, {&residual}));
   REPRISE_ASSIGN_OR_RETURN(const backend::NormSpec norm, CheckNorm(options.norm, x));
   return backend::LinearParams{
       {dtype, y.dtype(), rows, x.dim(1), outputs, RowsOf(x), weight.data(), RowsOf(y)},

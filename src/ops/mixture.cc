@@ -41,20 +41,12 @@ absl::StatusOr<backend::ExpertWeights> CheckSharedExpert(const MixtureArgs& args
 absl::StatusOr<backend::MixtureParams> CheckMixture(const TensorView& y, const TensorView& x,
                                                     const MixtureArgs& args) {
   const DType dtype = x.dtype();
-  REPRISE_RETURN_IF_ERROR(CheckFloat("x", x));
-  REPRISE_RETURN_IF_ERROR(CheckTensor("x", x, dtype, {kAny, kAny}));
-  if (x.dim(1) == 0) return Invalid("x has no columns");
-  if (x.dim(0) > 1 && x.stride(0) < x.dim(1)) {
-    return Invalid("x is ", x.ToString(), ", whose rows overlap");
-  }
+  REPRISE_RETURN_IF_ERROR(CheckProductInput(x));
   REPRISE_RETURN_IF_ERROR(CheckTensor("y", y, dtype, x.shape()));
   if (args.residual.present()) {
     REPRISE_RETURN_IF_ERROR(CheckTensor("the residual", args.residual, dtype, x.shape()));
   }
-  REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {}));
-  for (const TensorView* input : {&x, &args.residual}) {
-    if (!SameElements(y, *input)) REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {input}));
-  }
+  REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {}, {&x, &args.residual}));
   const TensorView& router = ViewOf(args.router);
   const bool wide = router.present() && router.dtype() == DType::kF32;
   REPRISE_RETURN_IF_ERROR(

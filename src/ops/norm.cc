@@ -17,7 +17,7 @@ __attribute__((always_inline)) inline absl::StatusOr<backend::NormParams> CheckN
   REPRISE_RETURN_IF_ERROR(CheckFloat("x", x));
   REPRISE_RETURN_IF_ERROR(CheckTensor("x", x, x.dtype(), {kAny, kAny}));
   REPRISE_RETURN_IF_ERROR(CheckTensor("y", y, x.dtype(), x.shape()));
-  REPRISE_RETURN_IF_ERROR(SameElements(y, x) ? CheckOutput("y", y, {}) : CheckOutput("y", y, {&x}));
+  REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {}, {&x}));
   REPRISE_ASSIGN_OR_RETURN(const backend::NormSpec spec, CheckRequiredNorm(norm, x));
   return backend::NormParams{x.dtype(), x.dim(0), x.dim(1), RowsOf(x), RowsOf(y), spec};
 }
@@ -59,9 +59,9 @@ absl::Status AddNorm(StreamView stream, const TensorView& y, const TensorView& s
     REPRISE_RETURN_IF_ERROR(CheckTensor("residual", residual, x.dtype(), x.shape()));
     if (sum.present()) {
       REPRISE_RETURN_IF_ERROR(CheckTensor("sum", sum, x.dtype(), x.shape()));
-      REPRISE_RETURN_IF_ERROR(CheckOutputApart("sum", sum, {&y}, {&x, &residual}));
+      REPRISE_RETURN_IF_ERROR(CheckOutput("sum", sum, {&y}, {&x, &residual}));
     }
-    REPRISE_RETURN_IF_ERROR(CheckOutputApart("y", y, {}, {&residual}));
+    REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {}, {&residual}));
     params.residual = RowsOf(residual);
     params.sum = RowsOf(sum);
     return y.empty() ? absl::OkStatus() : launcher.Launch(&backend::KernelTable::norm, params);
@@ -76,7 +76,7 @@ absl::Status GroupNorm(StreamView stream, const TensorView& y, const TensorView&
     REPRISE_RETURN_IF_ERROR(CheckFloat("x", x));
     REPRISE_RETURN_IF_ERROR(CheckNormSamples("x", x, x));
     REPRISE_RETURN_IF_ERROR(CheckNormSamples("y", y, x));
-    REPRISE_RETURN_IF_ERROR(CheckOutputApart("y", y, {}, {&x}));
+    REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {}, {&x}));
     const int64_t channels = x.dim(1);
     if (groups < 1 || channels % groups != 0) {
       return Invalid("there are ", groups,

@@ -77,8 +77,7 @@ absl::StatusOr<backend::CausalConvParams> CheckCausalConv1d(const TensorView& y,
       const backend::RecurrentRows rows,
       CheckRecurrentBatch(batch, x.dim(0), PiecesOf(x.dim(1), backend::kConvPiece),
                           conv.states.dim(0)));
-  const std::initializer_list<const TensorView*> inputs = {&x, &batch.positions, &batch.slots,
-                                                           &batch.row_starts};
+  const ViewList inputs = {&x, &batch.positions, &batch.slots, &batch.row_starts};
   REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, inputs));
   REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&conv.states}));
   REPRISE_RETURN_IF_ERROR(CheckOutput("the convolution's pool of states", conv.states, inputs));
@@ -125,8 +124,8 @@ absl::Status CheckDeltaGates(const GatedDeltaNetArgs& args, int64_t heads) {
 
 absl::Status CheckDeltaOutputs(const TensorView& out, const GatedDeltaNetArgs& args) {
   const RecurrentBatch& batch = args.batch;
-  const std::initializer_list<const TensorView*> inputs = {
-      &args.qkv, &args.a, &args.b, &args.gate, &batch.positions, &batch.slots, &batch.row_starts};
+  const ViewList inputs = {&args.qkv,        &args.a,      &args.b,          &args.gate,
+                           &batch.positions, &batch.slots, &batch.row_starts};
   REPRISE_RETURN_IF_ERROR(CheckOutput("out", out, inputs));
   REPRISE_RETURN_IF_ERROR(CheckOutput("states", args.states, inputs));
   REPRISE_RETURN_IF_ERROR(CheckOutput("out", out, {&args.states, &args.conv.states}));

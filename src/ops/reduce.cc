@@ -58,7 +58,7 @@ absl::Status RunReduction(StreamView stream, const char* name, backend::ReduceKi
       end = first + 1;
     }
     REPRISE_ASSIGN_OR_RETURN(const TensorView deep, WithReducedAxes(y, x, first, end));
-    REPRISE_RETURN_IF_ERROR(CheckOutputApart("y", y, {&x}));
+    REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&x}));
     if (y.empty()) return absl::OkStatus();
     if (x.empty()) return ReduceNothing(launcher, kind, y);
 

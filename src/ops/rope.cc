@@ -18,9 +18,7 @@ absl::Status Rope(StreamView stream, const TensorView& y, const TensorView& x,
     if (x.dim(2) > INT32_MAX || x.dim(1) > INT32_MAX / x.dim(2)) {
       return Invalid("x is ", x.ToString(), ", but a row must have fewer than 2^31 elements");
     }
-    const bool in_place = SameElements(y, x) && (x.dim(1) <= 1 || x.stride(1) == y.stride(1));
-    REPRISE_RETURN_IF_ERROR(in_place ? CheckOutput("y", y, {&positions})
-                                     : CheckOutput("y", y, {&positions, &x}));
+    REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&positions}, {&x}));
     if (y.empty()) return absl::OkStatus();
     return launcher.Launch(
         &backend::KernelTable::rope,

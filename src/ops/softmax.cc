@@ -35,7 +35,7 @@ absl::Status Softmax(StreamView stream, const TensorView& y, const TensorView& x
     REPRISE_RETURN_IF_ERROR(CheckTensor("x", x, x.dtype(), x.shape()));
     REPRISE_RETURN_IF_ERROR(CheckTensor("y", y, x.dtype(), x.shape()));
     REPRISE_ASSIGN_OR_RETURN(const TensorView mask, CheckSoftmaxOptions(options, x));
-    REPRISE_RETURN_IF_ERROR(CheckOutputApart("y", y, {&mask}, {&x}));
+    REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&mask}, {&x}));
     if (y.empty()) return absl::OkStatus();
 
     backend::Strided<4> rows;

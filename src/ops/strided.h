@@ -3,7 +3,6 @@
 #define REPRISE_OPS_STRIDED_H_
 
 #include <cstdint>
-#include <initializer_list>
 
 #include "ops/arguments.h"
 
@@ -33,12 +32,6 @@ absl::Status CheckDType(const char* name, const TensorView& view, DType dtype);
 // `view`, broadcast to the shape of `target`.
 absl::StatusOr<TensorView> BroadcastTo(const char* name, const TensorView& view,
                                        const char* target_name, const TensorView& target);
-
-// CheckOutput, for views that may interleave on any axis. The output may be the very elements of a
-// view in `replaceable`.
-absl::Status CheckOutputApart(const char* name, const TensorView& output,
-                              std::initializer_list<const TensorView*> inputs,
-                              std::initializer_list<const TensorView*> replaceable = {});
 
 }  // namespace reprise::ops
 

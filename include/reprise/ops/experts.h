@@ -2,7 +2,8 @@
 // routing. The rules for all operators are in reprise/ops.h.
 //
 // Each of `tokens` rows chooses k experts. Choice number token * k + j is that token's jth, and a
-// "sorted row" is a choice's place once all are sorted by expert.
+// "sorted row" is a choice's place once all are sorted by expert. As in Linear, the rows of an x
+// that meets a Weight must not overlap.
 #ifndef REPRISE_OPS_EXPERTS_H_
 #define REPRISE_OPS_EXPERTS_H_
 

@@ -23,7 +23,7 @@ struct LinearOptions {
 };
 
 // y = activation(norm(x) * weight^T + bias) + residual, for x [rows, inputs] and weight
-// [outputs, inputs]. y has x's dtype or f32.
+// [outputs, inputs]. y has x's dtype or f32. The rows of x must not overlap, as a broadcast's do.
 absl::Status Linear(StreamView stream, const TensorView& y, const TensorView& x,
                     const Weight& weight, const LinearOptions& options = {},
                     SourceLocation where = SourceLocation::Current());
