@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ops/graph_trial.h"
+#include "ops/strided.h"
 
 namespace reprise::ops {
 namespace {
@@ -120,11 +121,10 @@ class PaddedMatrix {
   absl::Status CopyMatrix(const backend::MatrixBatch& to, const backend::MatrixBatch& from) const {
     if (scratch_.data == nullptr) return absl::OkStatus();
     return launcher_.Launch(
-        &backend::KernelTable::convert,
-        backend::ConvertParams{rows_,
-                               columns_,
-                               {from.data, dtype_, from.row_stride, from.column_stride},
-                               {to.data, dtype_, to.row_stride, to.column_stride}});
+        &backend::KernelTable::map,
+        MapThatCopiesMatrix({to.data, dtype_, to.row_stride, to.column_stride},
+                            {from.data, dtype_, from.row_stride, from.column_stride}, rows_,
+                            columns_));
   }
 
   const Launcher& launcher_;

@@ -5,6 +5,7 @@
 #include "ops/launcher.h"
 #include "ops/matmul.h"
 #include "ops/routing.h"
+#include "ops/strided.h"
 #include "reprise/ops/experts.h"
 
 namespace reprise::ops {
@@ -125,10 +126,9 @@ class MixtureCall {
       REPRISE_ASSIGN_OR_RETURN(widened, Allocate(DType::kF32, p_.tokens, p_.width));
       x = widened.rows;
       REPRISE_RETURN_IF_ERROR(launcher_.Launch(
-          &Table::convert, backend::ConvertParams{p_.tokens,
-                                                  p_.width,
-                                                  {p_.x.data, p_.dtype, p_.x.stride, 1},
-                                                  {x.data, DType::kF32, x.stride, 1}}));
+          &Table::map,
+          MapThatCopiesMatrix({x.data, DType::kF32, x.stride, 1},
+                              {p_.x.data, p_.dtype, p_.x.stride, 1}, p_.tokens, p_.width)));
     }
     return LaunchLinear(launcher_, {{router.dtype(), DType::kF32, p_.tokens, p_.width,
                                      p_.routing.experts, x, router.data(), logits},

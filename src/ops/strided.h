@@ -23,6 +23,22 @@ backend::Strided<1 + sizeof...(Views)> StridedOf(const TensorView& first, const 
   return shape;
 }
 
+struct StridedMatrix {
+  void* data;
+  DType dtype;
+  int64_t row_stride, column_stride;
+};
+
+// Convert, for an operator's own scratch.
+inline backend::MapParams MapThatCopiesMatrix(const StridedMatrix& dst, const StridedMatrix& src,
+                                              int64_t rows, int64_t columns) {
+  backend::MapParams map = {{}, {dst.data, dst.dtype}, {src.data, src.dtype}, {}};
+  map.shape.Add({columns, {dst.column_stride, src.column_stride, 0}});
+  map.shape.Add({rows, {dst.row_stride, src.row_stride, 0}});
+  map.shape.Simplify();
+  return map;
+}
+
 // `axis` of `view`, which counts from the end if it is negative.
 absl::StatusOr<int> ResolveAxis(const char* name, const TensorView& view, int axis);
 

@@ -18,7 +18,7 @@
 namespace reprise::backend {
 
 // Raised whenever KernelTable, or a type that it uses, changes.
-inline constexpr int kKernelsVersion = 3;
+inline constexpr int kKernelsVersion = 4;
 
 struct EmbedParams {
   DType dtype;

@@ -77,10 +77,6 @@ inline void RunMap(const backend::MapParams& params, void* /*scratch*/, Team& te
       });
 }
 
-inline void RunConvert(const backend::ConvertParams& p, void* scratch, Team& team) {
-  RunMap(p.AsMap(), scratch, team);
-}
-
 inline void RunGather(const backend::GatherParams& p, void* /*scratch*/, Team& team) {
   using Gather = backend::GatherParams;
   static constexpr char kMissing[] = "\xff\xff\xff\xff";  // NaN in each float, and -1 in i32.

@@ -28,7 +28,6 @@ void AddTensorKernels(backend::Kernels& kernels) {
   Provide<RunGroupNorm>(kernels.portable.group_norm);
   Provide<RunSoftmax>(kernels.portable.softmax);
   Provide<RunMap>(kernels.portable.map);
-  Provide<RunConvert>(kernels.portable.convert);
   Provide<RunGather>(kernels.portable.gather);
   Provide<RunReduce>(kernels.portable.reduce, ReduceScratch);
   kernels.portable.concat = {LaunchConcat};

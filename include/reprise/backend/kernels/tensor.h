@@ -57,26 +57,6 @@ struct MapParams {
   ops::Activation activation = ops::Activation::kNone;
 };
 
-struct StridedMatrix {
-  void* data;
-  DType dtype;
-  int64_t row_stride, column_stride;
-};
-
-// The short way to ask for the map that converts a matrix.
-struct ConvertParams {
-  MapParams AsMap() const {
-    MapParams map = {{}, {dst.data, dst.dtype}, {src.data, src.dtype}, {}};
-    map.shape.Add({columns, {dst.column_stride, src.column_stride, 0}});
-    map.shape.Add({rows, {dst.row_stride, src.row_stride, 0}});
-    map.shape.Simplify();
-    return map;
-  }
-
-  int64_t rows, columns;
-  StridedMatrix src, dst;
-};
-
 // Copies that are independent of each other, and all of one dtype.
 struct ConcatParams {
   static constexpr int kMaxParts = 10;  // What fits the 4 KiB of a GPU kernel's arguments.
@@ -115,7 +95,6 @@ struct TensorKernels {
   Kernel<GroupNormParams> group_norm;
   Kernel<SoftmaxParams> softmax;
   Kernel<MapParams> map;
-  Kernel<ConvertParams> convert;
   Kernel<ConcatParams> concat;
   Kernel<GatherParams> gather;
   Kernel<ReduceParams> reduce;

@@ -15,12 +15,6 @@ bool RunsOn(const Params& /*params*/, const DeviceProperties& device) {
 }
 
 template <class Schedule>
-backend::Result LaunchMatrixConversion(const backend::ConvertParams& params,
-                                       const backend::KernelContext& context) {
-  return LaunchMap<Schedule>(params.AsMap(), context);
-}
-
-template <class Schedule>
 void AddKernels(backend::KernelTable& table) {
   const auto row_scratch = [](const auto& params, const DeviceProperties& device) {
     return CutOf(params, device).ScratchBytes();
@@ -33,7 +27,6 @@ void AddKernels(backend::KernelTable& table) {
   table.group_norm = {&LaunchGroupNorm<Schedule>, &RunsOn<Schedule>, row_scratch};
   table.softmax = {&LaunchSoftmax<Schedule>, &RunsOn<Schedule>, row_scratch};
   table.map = {&LaunchMap<Schedule>, &RunsOn<Schedule>};
-  table.convert = {&LaunchMatrixConversion<Schedule>, &RunsOn<Schedule>};
   table.concat = {&LaunchConcat<Schedule>, &RunsOn<Schedule>};
   table.gather = {&LaunchGather<Schedule>, &RunsOn<Schedule>};
   table.reduce = {&LaunchReduce<Schedule>, &RunsOn<Schedule>, &ReduceScratch};
