@@ -261,8 +261,7 @@ inline bool ConvTakesVectors(const backend::CausalConvParams& params) {
          (conv.activation == ops::Activation::kNone || conv.activation == ops::Activation::kSilu) &&
          IsVectorAligned(conv.weight, conv.channels * element) && IsVectorAligned(conv.bias) &&
          IsVectorAligned(conv.states, conv.slot_stride * int64_t{sizeof(float)}) &&
-         IsVectorAligned(params.x.data, params.x.stride * element) &&
-         IsVectorAligned(params.y.data, params.y.stride * element);
+         HasVectorRows(params.dtype, conv.channels, {params.x, params.y});
 }
 
 // Taller tiles spend less on filling their windows, while there are enough to fill the device.

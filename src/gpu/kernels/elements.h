@@ -3,8 +3,10 @@
 #define REPRISE_GPU_KERNELS_ELEMENTS_H_
 
 #include <cstdint>
+#include <initializer_list>
 #include <type_traits>
 
+#include "reprise/backend/kernels/common.h"
 #include "reprise/dtype.h"
 #include "reprise/kernel.h"
 
@@ -22,6 +24,27 @@ inline bool IsVectorAligned(const void* data, int64_t stride_bytes = 0) {
              sizeof(uint4) ==
          0;
 }
+
+// Whether rows of `width` in each matrix, where it is present, are whole aligned vectors.
+inline bool HasVectorRows(DType dtype, int64_t width, std::initializer_list<backend::Rows> all) {
+  const auto element = static_cast<int64_t>(SizeOf(dtype));
+  bool aligned = IsVectorAligned(nullptr, width * element);
+  for (const backend::Rows& rows : all) {
+    aligned &= IsVectorAligned(rows.data, rows.stride * element);
+  }
+  return aligned;
+}
+
+template <class T>
+__device__ __forceinline__ T* RowOf(const backend::Rows& rows, int64_t row) {
+  return static_cast<T*>(rows.data) + row * rows.stride;
+}
+
+// By the device's quick exponential.
+__device__ __forceinline__ float TimesSigmoid(float x, float gate) {
+  return __fdividef(x, 1.0F + __expf(-gate));
+}
+__device__ __forceinline__ float FastSilu(float x) { return TimesSigmoid(x, x); }
 
 __device__ __forceinline__ float NotANumber() { return __uint_as_float(0x7fc00000U); }
 __device__ __forceinline__ float MinusInfinity() { return __uint_as_float(0xff800000U); }

@@ -8,10 +8,6 @@
 
 namespace reprise::gpu {
 
-__device__ __forceinline__ float TimesSigmoid(float x, float gate) {
-  return __fdividef(x, 1.0F + __expf(-gate));
-}
-
 // x times the normal distribution at x, by Abramowitz and Stegun's 7.1.26. Its error in
 // erf, 1.5e-7, is about f32's own.
 __device__ __forceinline__ float TimesNormalShare(float x) {

@@ -14,18 +14,11 @@
 
 namespace reprise::gpu {
 
-template <class T>
-__device__ __forceinline__ T* RowOf(const backend::Rows& rows, int64_t row) {
-  return static_cast<T*>(rows.data) + row * rows.stride;
-}
-
 // kCount neighbouring elements, moved as one.
 template <class T, int kCount>
 struct alignas(std::min(sizeof(T) * kCount, sizeof(uint4))) ElementRun {
   T elements[kCount];
 };
-
-__device__ __forceinline__ float FastSilu(float x) { return __fdividef(x, 1.0F + __expf(-x)); }
 
 // From the first to the last of `rows` that is not padding; empty if all are. The whole block calls
 // it.

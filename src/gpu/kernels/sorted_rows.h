@@ -3,7 +3,6 @@
 #define REPRISE_GPU_KERNELS_SORTED_ROWS_H_
 
 #include <cstdint>
-#include <initializer_list>
 
 #include "gpu/kernels/elements.h"
 #include "gpu/kernels/reduce.h"
@@ -12,21 +11,11 @@
 
 namespace reprise::gpu {
 
-// Whether rows of `width` in each matrix, where it is present, are whole aligned vectors.
-inline bool HasVectorRows(DType dtype, int64_t width, std::initializer_list<backend::Rows> all) {
-  const auto element = static_cast<int64_t>(SizeOf(dtype));
-  bool aligned = IsVectorAligned(nullptr, width * element);
-  for (const backend::Rows& rows : all) {
-    aligned &= IsVectorAligned(rows.data, rows.stride * element);
-  }
-  return aligned;
-}
-
 // Elements that are moved in one access.
 template <class T, int kCount>
 struct alignas(kCount * sizeof(T)) RowPiece {
   __device__ static RowPiece* In(const backend::Rows& rows, int64_t row, int64_t piece) {
-    return reinterpret_cast<RowPiece*>(static_cast<T*>(rows.data) + row * rows.stride) + piece;
+    return reinterpret_cast<RowPiece*>(RowOf<T>(rows, row)) + piece;
   }
 
   __device__ void AddTo(float (&sums)[kCount], float weight) const {

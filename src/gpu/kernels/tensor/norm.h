@@ -157,10 +157,7 @@ __global__ __launch_bounds__(kMaxBlockThreads, 2) void NormRows(const NormKernel
 
 // The size of a pack, if every run of `run` elements in the rows is whole packs, and otherwise 1.
 inline int NormPackSize(DType dtype, int64_t run, std::initializer_list<backend::Rows> all) {
-  const auto element = static_cast<int64_t>(SizeOf(dtype));
-  bool wide = IsVectorAligned(nullptr, run * element);
-  for (const backend::Rows& rows : all) wide &= IsVectorAligned(rows.data, rows.stride * element);
-  return wide ? (element == 2 ? 8 : 4) : 1;
+  return HasVectorRows(dtype, run, all) ? (SizeOf(dtype) == 2 ? 8 : 4) : 1;
 }
 
 inline RowCut CutOf(const backend::NormParams& p, const DeviceProperties& device) {
