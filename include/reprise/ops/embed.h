@@ -19,7 +19,8 @@ struct LearnedPositions {
 // end of its table gives a row of NaN.
 //
 // Embed starts only when all earlier work on the stream has finished, and nothing after it starts
-// sooner: see AttentionArgs::history_is_settled.
+// sooner: see AttentionArgs::history_is_settled. With no rows it queues nothing, and settles
+// nothing.
 absl::Status Embed(StreamView stream, const TensorView& out, const TensorView& tokens,
                    const Weight& table, const LearnedPositions& learned = {},
                    SourceLocation where = SourceLocation::Current());
