@@ -162,6 +162,21 @@ TEST(Config, EndTokensComeFromBothFiles) {
                "generation_config.json");
 }
 
+TEST(Config, TheTokenizersEndTokenCountsToo) {
+  const auto end_tokens = [](const std::string& token) {
+    const ScratchFolder folder;
+    folder.Write("config.json", R"({"model_type": "qwen3_5", "text_config": {"eos_token_id": 4}})");
+    folder.Write("tokenizer_config.json", absl::StrCat(R"({"eos_token": )", token, R"(,
+        "added_tokens_decoder": {"4": {"content": "<end>"}, "6": {"content": "<turn>"}}})"));
+    return ValueOf(decode::ReadGenerationDefaults(folder.path())).end_tokens;
+  };
+  EXPECT_THAT(end_tokens(R"("<turn>")"), ElementsAre(4, 6));
+  EXPECT_THAT(end_tokens(R"({"content": "<turn>"})"), ElementsAre(4, 6));
+  for (const char* other : {R"("<end>")", R"("<unlisted>")", "null", "{}", "not JSON"}) {
+    EXPECT_THAT(end_tokens(other), ElementsAre(4)) << other;
+  }
+}
+
 TEST(Config, SamplingDefaultsAndIgnoredSettings) {
   const decode::GenerationDefaults defaults = ValueOf(
       ParseDefaults("{}", R"({"do_sample": true, "temperature": 0.7, "top_p": 0.8, "num_beams": 4,

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "decode/models/family.h"
 #include "reprise/decode/config.h"
 
@@ -36,13 +37,37 @@ constexpr std::pair<const char*, double> kUnimplementedSettings[] = {
     {"watermarking_config", 0},
 };
 
+void AddEndToken(int32_t id, std::vector<int32_t>& end_tokens) {
+  if (std::count(end_tokens.begin(), end_tokens.end(), id) == 0) end_tokens.push_back(id);
+}
+
 void AddEndTokens(ConfigReader& reader, std::vector<int32_t>& end_tokens) {
   const Json* value = FindField(reader.object(), kEndTokenKey);
   if (value == nullptr) return;
   const std::vector<int> ids = value->is_array() ? reader.Get<std::vector<int>>(kEndTokenKey, {})
                                                  : std::vector<int>{reader.Get(kEndTokenKey, 0)};
-  for (const int id : ids) {
-    if (std::count(end_tokens.begin(), end_tokens.end(), id) == 0) end_tokens.push_back(id);
+  for (const int id : ids) AddEndToken(id, end_tokens);
+}
+
+// A token is written as its text, or as an object that holds it.
+const Json* TextOfToken(const Json* token) {
+  return token != nullptr && token->is_object() ? FindField(*token, "content") : token;
+}
+
+// Some checkpoints, such as the small Qwen3.5 ones, name the token that ends a turn nowhere else.
+// A model loads without its tokenizer, so a missing or faulty file is no error here.
+void AddTokenizersEndToken(const std::string& folder, std::vector<int32_t>& end_tokens) {
+  const absl::StatusOr<Json> settings = ReadJsonFile(folder + "/tokenizer_config.json");
+  if (!settings.ok()) return;
+  const Json* end = TextOfToken(FindField(*settings, "eos_token"));
+  const Json* added = FindField(*settings, "added_tokens_decoder");
+  if (end == nullptr || added == nullptr || !added->is_object()) return;
+  for (const auto& item : added->items()) {
+    const Json* text = TextOfToken(&item.value());
+    int32_t id = 0;
+    if (text != nullptr && *text == *end && absl::SimpleAtoi(item.key(), &id) && id >= 0) {
+      AddEndToken(id, end_tokens);
+    }
   }
 }
 
@@ -93,6 +118,7 @@ absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::string& fol
     REPRISE_ASSIGN_OR_RETURN(const Family* family, FamilyOf(config));
     defaults.end_tokens = family->default_end_tokens;
   }
+  AddTokenizersEndToken(folder, defaults.end_tokens);
   return defaults;
 }
 
