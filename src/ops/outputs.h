@@ -39,8 +39,9 @@ inline absl::Status CheckOutput(const char* name, const TensorView& output, View
   bool plain = !output.memory().read_only() && output.rank() == 2 && output.stride(1) == 1 &&
                output.stride(0) >= output.dim(1);
   for (const TensorView* input : inputs) plain &= apart(*input);
-  for (const TensorView* input : replaceable)
+  for (const TensorView* input : replaceable) {
     plain &= apart(*input) || SameElements(output, *input);
+  }
   return plain ? absl::OkStatus() : CheckStridedOutput(name, output, inputs, replaceable);
 }
 
