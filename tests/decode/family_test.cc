@@ -158,9 +158,8 @@ TEST(Family, OnlyALongPromptTakesAChunksMemory) {
   const TinyModel tiny("qwen2_head_alone");
   decode::ModelOptions options = Limits(1);
   options.max_context = 4096;
+  options.prefill_chunk = 2048;
   const decode::Model model = ValueOf(tiny.Load(options));
-  EXPECT_EQ(model.plan().prefill_chunk,
-            TestDevice().Supports(Feature::kHostAddressable) ? 64 : 2048);
   ASSERT_OK(TestDevice().Synchronize());
   const size_t before = TestDevice().pool().stats().allocated_bytes;
   decode::Engine engine = ValueOf(decode::Engine::Create(model, {GraphMode::kOff, {}}));

@@ -165,9 +165,8 @@ TEST(Footprint, StaysWithinFivePercentOfWeightsAndCache) {
   const decode::Model model =
       ValueOf(decode::Model::Random(TestDevice(), config, Limits(1, DType::kBf16)));
   decode::Engine engine = ValueOf(decode::Engine::Create(model));
-  // A GPU takes a whole prompt at once, and so keeps this bound only for short ones.
-  const int64_t prompt = TestDevice().Supports(Feature::kHostAddressable) ? 290 : 64;
-  ASSERT_OK(Complete(engine, Ask(Ids(prompt, 7), 5)).error);
+  ASSERT_GT(290, model.plan().prefill_chunk);
+  ASSERT_OK(Complete(engine, Ask(Ids(290, 7), 5)).error);
   const size_t needed = model.plan().weight_bytes + model.plan().kv_bytes;
   EXPECT_LE(TestDevice().pool().stats().peak_reserved_bytes, needed + needed / 20);
 }

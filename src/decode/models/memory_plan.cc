@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "decode/models/sizes.h"
+#include "reprise/ops/inventory.h"
 #include "reprise/ops/penalties.h"
 
 namespace reprise::decode {
@@ -28,15 +29,28 @@ size_t WorkspaceBytes(Device device) {
   return device.Supports(Feature::kHostAddressable) ? 0 : size_t{4} << 20;
 }
 
+// Whether a GPU's wide gated product keeps its sums in registers.
+bool FusesGate(Device device, const ModelConfig& config, DType dtype) {
+  if (device.Supports(Feature::kHostAddressable) || dtype == DType::kF32 || !config.gated_mlp ||
+      (config.hidden | WidestActivations(config).mlp) % 8 != 0) {
+    return false;
+  }
+  const auto kernels = ops::ListOperatorKernels(device);
+  return kernels.ok() && std::any_of(kernels->begin(), kernels->end(), [](const auto& kernel) {
+           return absl::string_view(kernel.name) == "Linear (prefill)" &&
+                  kernel.kind == ops::KernelKind::kTuned;
+         });
+}
+
 // One row's share of each buffer of a pass: the activations, and then operators' scratch.
-std::array<size_t, 6> PassBytesPerRow(const ModelConfig& config, DType dtype) {
+std::array<size_t, 6> PassBytesPerRow(const ModelConfig& config, DType dtype, bool fuses_gate) {
   const ActivationWidths widths = WidestActivations(config);
   const LayerCounts counts = CountLayers(config);
   const size_t element = SizeOf(dtype);
   // An unfused Linear takes its normalised input and f32 sums from the pool.
-  size_t scratch =
-      sizeof(float) * std::max({config.hidden, config.qkv_bias ? widths.mixer_input : 0,
-                                (config.gated_mlp ? 2 : 1) * widths.mlp});
+  const int64_t mlp_sums =
+      fuses_gate ? 0 : std::max(config.hidden, (config.gated_mlp ? 2 : 1) * widths.mlp);
+  size_t scratch = sizeof(float) * std::max(mlp_sums, config.qkv_bias ? widths.mixer_input : 0);
   if (counts.experts > 0) {
     // Each choice has a copy of its input, which its output replaces, and its inner values.
     const ExpertConfig& experts = config.experts;
@@ -53,9 +67,9 @@ std::array<size_t, 6> PassBytesPerRow(const ModelConfig& config, DType dtype) {
           widths.mlp * element,    config.hidden * element,      scratch};
 }
 
-size_t PassPackedBytes(const ModelConfig& config, DType dtype, int64_t rows) {
+size_t PassPackedBytes(const ModelConfig& config, DType dtype, bool fuses_gate, int64_t rows) {
   size_t bytes = 0;
-  for (const size_t row_bytes : PassBytesPerRow(config, dtype)) {
+  for (const size_t row_bytes : PassBytesPerRow(config, dtype, fuses_gate)) {
     bytes += PackedBytes(rows * row_bytes);
   }
   return bytes;
@@ -132,17 +146,22 @@ void GrowKvCache(Device device, int64_t most_pages, size_t available, MemoryPlan
 }
 
 // Depends on the memory that the rest leaves.
-void PlanPasses(Device device, const ModelConfig& config, int64_t chunk, size_t available,
-                MemoryPlan& plan) {
-  const auto buffers = PassBytesPerRow(config, plan.dtype);
+void PlanPasses(Device device, const ModelConfig& config, int64_t chunk, int64_t most_pages,
+                size_t available, MemoryPlan& plan) {
+  const auto buffers = PassBytesPerRow(config, plan.dtype, FusesGate(device, config, plan.dtype));
   const size_t row_bytes = std::accumulate(buffers.begin(), buffers.end(), size_t{0});
   const size_t workspace = WorkspaceBytes(device);
   if (chunk == 0) {
     // The rest of the 5% that may be spent beyond weights and cache goes to the pool's rounding.
     size_t budget = std::max(plan.weight_bytes / 42, workspace);
-    // A GPU needs long chunks to be busy. Only prompts that are as long take the memory.
+    // A GPU needs long chunks to be busy, so it gets all that the rounding is known to leave.
     if (!device.Supports(Feature::kHostAddressable) && available > plan.total_bytes()) {
-      budget = std::max(budget, (available - plan.total_bytes()) / 8);
+      constexpr size_t kRounding = size_t{8} << 20;
+      MemoryPlan grown = plan;
+      GrowKvCache(device, most_pages, available, grown);
+      const size_t share =
+          std::max((grown.weight_bytes + grown.kv_bytes) / 24, kRounding) - kRounding;
+      budget = std::max(budget, std::min(share, (available - plan.total_bytes()) / 8));
     }
     chunk = RowsWithin(budget - workspace, row_bytes, 64, 2048);
   }
@@ -195,7 +214,7 @@ absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
   PlanWeights(config, specs, plan);
   REPRISE_ASSIGN_OR_RETURN(const int64_t most_pages, PlanSequences(config, options, plan));
   REPRISE_ASSIGN_OR_RETURN(const size_t available, device.FreeMemory());
-  PlanPasses(device, config, options.prefill_chunk, available, plan);
+  PlanPasses(device, config, options.prefill_chunk, most_pages, available, plan);
   REPRISE_RETURN_IF_ERROR(CheckPlanFits(device, plan, available));
   GrowKvCache(device, most_pages, available, plan);
   return plan;
@@ -205,13 +224,14 @@ size_t EnginePackedBytes(const ModelConfig& config, const MemoryPlan& plan) {
   size_t bytes = PackedBytes(plan.kv_bytes) +
                  PackedBytes(plan.max_batch * config.vocabulary * sizeof(float)) +
                  PackedBytes(plan.max_batch * TokenCountBytes(config)) +
-                 PassPackedBytes(config, plan.dtype, plan.max_batch);
+                 PassPackedBytes(config, plan.dtype, /*fuses_gate=*/false, plan.max_batch);
   for (const size_t state : StateBytes(config)) bytes += PackedBytes(plan.max_batch * state);
   return bytes;
 }
 
 size_t PrefillPackedBytes(Device device, const ModelConfig& config, DType dtype, int64_t rows) {
-  return PassPackedBytes(config, dtype, rows) + WorkspaceBytes(device);
+  return PassPackedBytes(config, dtype, FusesGate(device, config, dtype), rows) +
+         WorkspaceBytes(device);
 }
 
 double StepBytes(const ModelConfig& config, const MemoryPlan& plan, int64_t batch,
