@@ -1,11 +1,14 @@
 // The engine as a server uses it. Requests are sent from listeners where their order matters.
 #include <functional>
 #include <future>
+#include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "decode/tiny_model.h"
+#include "reprise/pool.h"
 
 namespace reprise::test {
 namespace {
@@ -154,6 +157,62 @@ TEST_F(Serving, DestructionEndsEveryRequest) {
   clients_[0].Wait();
   EXPECT_THAT(clients_[1].Wait().finish_reason,
               testing::AnyOf(FinishReason::kCancelled, FinishReason::kLength));
+}
+
+TEST_F(Serving, AListenerThatThrowsEndsOnlyItsOwnRequest) {
+  Open(Limits(2));
+  const decode::Completion alone = Complete(*engine_, Ask({2}, 6));
+  At(clients_[0], 2, [&](decode::RequestId) {
+    EXPECT_OK(Send(clients_[1], Ask({2}, 6)));
+    throw std::runtime_error("socket closed");
+  });
+  ASSERT_OK(Send(clients_[0], Ask({1}, 100)));
+  const decode::Completion failed = clients_[0].Wait();
+  EXPECT_EQ(failed.finish_reason, FinishReason::kError);
+  EXPECT_ERROR(failed.error, Code::kInvalidArgument, "socket closed");
+  EXPECT_EQ(failed.token_ids.size(), 2U);
+  ExpectClose(clients_[1].Wait(), alone);
+
+  // With nothing else to wake the engine, and again at the request's end.
+  ASSERT_OK(engine_->Submit(Ask({1}, 100), [&](const decode::Update& update) {
+    if (update.completion != nullptr) clients_[2].done.set_value(*update.completion);
+    throw std::runtime_error("always");
+  }));
+  EXPECT_ERROR(clients_[2].done.get_future().get().error, Code::kInvalidArgument, "always");
+  EXPECT_EQ(engine_->stats().used_pages, 0);
+  ExpectClose(Complete(*engine_, Ask({2}, 6)), alone);
+}
+
+TEST_F(Serving, AListenerMayDestroyTheEngine) {
+  Open(Limits(1));
+  std::promise<void> thread_ended;
+  At(clients_[0], 2, [&](decode::RequestId) {
+    EXPECT_OK(Send(clients_[1], Ask({2}, 100)));
+    thread_ended.set_value_at_thread_exit();
+    owner_.reset();
+  });
+  const std::future<void> ended = thread_ended.get_future();
+  ASSERT_OK(Send(clients_[0], Ask({1}, 100)));
+  ended.wait();
+  EXPECT_EQ(clients_[0].Wait().finish_reason, FinishReason::kCancelled);
+  EXPECT_EQ(clients_[1].Wait().finish_reason, FinishReason::kCancelled);
+}
+
+TEST_F(Serving, AListenerMayHoldTheLastReferenceToTheEngine) {
+  const size_t before = TestDevice().pool().stats().allocated_bytes;
+  auto engine = std::make_shared<decode::Engine>(tiny_.Open(Limits(1)));
+  std::promise<void> dropped;
+  const std::future<void> is_dropped = dropped.get_future();
+  std::promise<void> thread_ended;
+  const std::future<void> ended = thread_ended.get_future();
+  ASSERT_OK(engine->Submit(Ask({1}, 1), [&, engine](const decode::Update&) {
+    is_dropped.wait();
+    thread_ended.set_value_at_thread_exit();
+  }));
+  engine.reset();
+  dropped.set_value();
+  ended.wait();
+  EXPECT_EQ(TestDevice().pool().stats().allocated_bytes, before);
 }
 
 }  // namespace

@@ -93,7 +93,8 @@ class Engine {
 
   Engine(Engine&& other) noexcept;
   Engine& operator=(Engine&& other) noexcept;
-  // Cancels every request, and blocks until its listener has been told. Not from a listener.
+  // Cancels every request, and blocks until its listener has been told. From a listener it returns
+  // at once, and they are told after that listener has returned.
   ~Engine();
 
   // Queues a request and returns at once. It then ends exactly once, with an Update that has a

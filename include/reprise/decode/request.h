@@ -63,7 +63,8 @@ struct Update {
 };
 
 // Runs on the engine's thread, possibly before Submit has returned. It may call Submit, Cancel and
-// stats. It must not throw, and every request waits for as long as it blocks.
+// stats. Every request waits for as long as it blocks. If it throws, its request ends in kError,
+// unless it has ended.
 using Listener = std::function<void(const Update&)>;
 
 }  // namespace reprise::decode

@@ -1,5 +1,6 @@
 #include "decode/engine/decode_loop.h"
 
+#include <exception>
 #include <utility>
 
 namespace reprise::decode {
@@ -10,7 +11,10 @@ DecodeLoop::DecodeLoop(const Model& model, const EngineOptions& options, PassRun
       scheduler_(model, options),
       runner_(std::move(runner)) {
   scheduler_.Report(stats_);
-  thread_ = std::thread([this] { Run(); });
+  thread_ = std::thread([this] {
+    Run();
+    const std::shared_ptr<void> last = std::move(owner_);
+  });
 }
 
 void DecodeLoop::Stop() {
@@ -22,8 +26,15 @@ void DecodeLoop::Stop() {
   thread_.join();
 }
 
+void DecodeLoop::StopLater(std::shared_ptr<void> owner) {
+  owner_ = std::move(owner);
+  thread_.detach();
+  const std::lock_guard lock(mutex_);
+  stopping_ = true;
+}
+
 absl::StatusOr<RequestId> DecodeLoop::Add(std::vector<JobRef> jobs, int64_t limit) {
-  std::unique_lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   if (stopping_) return Error(Code::kUnavailable, "the engine is being destroyed");
   if (added_ - stats_.ended >= limit) {
     return Error(Code::kUnavailable, "the engine already has max_requests of ", limit,
@@ -34,7 +45,7 @@ absl::StatusOr<RequestId> DecodeLoop::Add(std::vector<JobRef> jobs, int64_t limi
     job->id = ++added_;
     arrivals_.push_back(std::move(job));
   }
-  lock.unlock();
+  // Under the lock, since a listener may destroy the loop as soon as it has the jobs.
   mail_.notify_one();
   return first;
 }
@@ -71,7 +82,8 @@ void DecodeLoop::Run() {
 bool DecodeLoop::TakeMail() {
   std::unique_lock lock(mutex_);
   mail_.wait(lock, [&] {
-    return stopping_ || !arrivals_.empty() || !jobs_.empty() || !in_flight_.empty();
+    return stopping_ || !arrivals_.empty() || !jobs_.empty() || !in_flight_.empty() ||
+           !notices_.empty();
   });
   const std::vector<JobRef> arrivals = std::exchange(arrivals_, {});
   const std::vector<RequestId> cancellations = std::exchange(cancellations_, {});
@@ -142,21 +154,38 @@ void DecodeLoop::Deliver() {
     stats_.generated_tokens = generated_tokens_;
     stats_.ended = ended_;
   }
+  std::vector<std::pair<JobRef, absl::Status>> thrown;
   for (const Notice& notice : notices_) {
-    Job& job = *notice.job;
-    Update update;
-    update.id = job.id;
-    update.text = notice.text;
-    if (notice.draw) {
-      update.token_id = notice.draw->token;
-      update.logprob = notice.draw->logprob;
+    if (absl::Status told = Tell(notice); !told.ok()) {
+      thrown.emplace_back(notice.job, std::move(told));
     }
-    if (notice.ends) update.completion = &job.sequence.completion();
-    job.listener(update);
     // A pass in flight may keep the job for longer than its listener's owner expects.
-    if (notice.ends) job.listener = nullptr;
+    if (notice.ends) notice.job->listener = nullptr;
   }
   notices_.clear();
+  for (const auto& [job, error] : thrown) {
+    if (!job->sequence.finished()) Abort(job, FinishReason::kError, error);
+  }
+}
+
+absl::Status DecodeLoop::Tell(const Notice& notice) {
+  const Job& job = *notice.job;
+  Update update;
+  update.id = job.id;
+  update.text = notice.text;
+  if (notice.draw) {
+    update.token_id = notice.draw->token;
+    update.logprob = notice.draw->logprob;
+  }
+  if (notice.ends) update.completion = &job.sequence.completion();
+  try {
+    job.listener(update);
+  } catch (const std::exception& error) {
+    return Error(Code::kInvalidArgument, "the listener threw an exception: ", error.what());
+  } catch (...) {
+    return Error(Code::kInvalidArgument, "the listener threw an exception");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace reprise::decode

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -27,6 +28,9 @@ class DecodeLoop {
 
   // Cancels every job, and blocks until the thread has ended. It must precede destruction.
   void Stop();
+  // The same from a listener, which cannot wait for its own thread. `owner` keeps the loop alive,
+  // and the thread drops it last of all.
+  void StopLater(std::shared_ptr<void> owner);
 
   // Takes the jobs together, and gives them consecutive ids from the one returned. Refuses them if
   // `limit` jobs have not ended.
@@ -52,6 +56,8 @@ class DecodeLoop {
   void Abort(const JobRef& job, FinishReason reason, const absl::Status& error = absl::OkStatus());
   void Notify(const JobRef& job, std::optional<ops::SampledToken> draw, std::string text);
   void Deliver();
+  // Returns what the listener threw, as an error.
+  static absl::Status Tell(const Notice& notice);
 
   // The loop's thread alone uses these.
   const size_t depth_;  // Of passes in flight.
@@ -62,6 +68,7 @@ class DecodeLoop {
   std::vector<Notice> notices_;
   int64_t generated_tokens_ = 0;
   int64_t ended_ = 0;
+  std::shared_ptr<void> owner_;  // Set by StopLater.
 
   mutable std::mutex mutex_;
   std::condition_variable mail_;

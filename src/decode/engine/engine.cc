@@ -15,6 +15,14 @@ struct Engine::State {
         options(std::move(own_options)),
         loop(model, options, std::move(runner)) {}
 
+  // Listeners may still call the engine as their requests end, so it stays whole until they have.
+  static void Stop(std::unique_ptr<State>& state) {
+    if (state == nullptr) return;
+    DecodeLoop& own_loop = state->loop;
+    if (own_loop.IsOwnThread()) return own_loop.StopLater(std::move(state));
+    own_loop.Stop();
+  }
+
   const Model model;
   const EngineOptions options;
   DecodeLoop loop;
@@ -25,15 +33,12 @@ Engine::Engine(Engine&& other) noexcept = default;
 
 Engine& Engine::operator=(Engine&& other) noexcept {
   if (this == &other) return *this;
-  if (state_ != nullptr) state_->loop.Stop();
+  State::Stop(state_);
   state_ = std::move(other.state_);
   return *this;
 }
 
-// Listeners may still call the engine as their requests end, so it stays whole until they have.
-Engine::~Engine() {
-  if (state_ != nullptr) state_->loop.Stop();
-}
+Engine::~Engine() { State::Stop(state_); }
 
 absl::StatusOr<Engine> Engine::Create(const Model& model, const EngineOptions& options) {
   if (options.max_requests < 1) {
