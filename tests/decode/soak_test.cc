@@ -28,6 +28,10 @@ decode::Request DrawRequest(std::mt19937& random) {
   request.prompt_ids.back() = static_cast<int32_t>(random() % 256);
   if (random() % 2 == 0) request = Seeded(request, random());
   if (random() % 4 == 0) request.frequency_penalty = 0.5F;
+  if (random() % 4 == 0) request.repetition_penalty = 1.3F;
+  if (random() % 4 == 0) {
+    request.stop = {"ab", std::string(1, static_cast<char>('a' + random() % 26))};
+  }
   if (random() % 4 == 0) {
     request.ignore_eos = false;
     request.end_tokens = Counting(10, static_cast<int32_t>(random() % 251));
@@ -178,7 +182,8 @@ void ExpectSoakHolds(const std::string& model, int requests, int64_t pages) {
 TEST(EngineSoak, WithTheSmallestModel) { ExpectSoakHolds("qwen2_head_alone", 300, 8); }
 #else
 TEST(EngineSoak, WithThePrefixCache) { ExpectSoakHolds("llama", 10000, 8); }
-TEST(EngineSoak, WithAWindow) { ExpectSoakHolds("mistral", 1000, 5); }
+TEST(EngineSoak, WithAWindow) { ExpectSoakHolds("mistral", 2000, 5); }
+TEST(EngineSoak, WithLongRope) { ExpectSoakHolds("llama_longrope", 1000, 8); }
 TEST(EngineSoak, WithRecurrentStatesAndExperts) { ExpectSoakHolds("qwen3_5_moe", 1000, 8); }
 #endif
 
