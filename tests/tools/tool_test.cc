@@ -228,12 +228,14 @@ TEST_F(Tool, ARequestFileGivesALineForEachInOrderAndBadOnesFailAlone) {
   const Json reference = {{"prompt_ids", expected_.at("prompt_ids")}, {"max_tokens", 10}};
   const std::pair<std::string, const char*> lines[] = {
       {reference.dump(), nullptr},
-      {R"({"prompt": "a", "id": "x\"1", "temperature": 1.5, "seed": 7, "top_k": null})", nullptr},
+      {R"({"prompt": "a", "id": "x\"1", "temperature": 1.5, "seed": 7.0, "top_k": null})", nullptr},
       {R"({"prompt": "a", "max_tokens": 1, "stop": "zz", "colour": 1})", nullptr},
       {R"({"prompt_ids": [259]})", "0 to 258"},
+      {R"({"prompt": "a", "end_tokens": [259]})", "end_tokens"},
       {R"({"prompt": "a", "max_tokens": 9223372036854775807})", "max_context of 256"},
       {R"({"prompt": "a", "max_tokens": "4"})", "max_tokens"},
       {R"({"prompt": "a", "seed": -1})", "seed"},
+      {R"({"prompt": "a", "frequency_penalty": -3e38, "ignore_eos": true})", "milder penalties"},
       {R"({"prompt": "a", "prompt_ids": [1]})", "exactly one"},
       {R"({"prompt": "a", "chat": true})", "template"},
       {R"({"prompt": )", "JSON"},
@@ -245,8 +247,8 @@ TEST_F(Tool, ARequestFileGivesALineForEachInOrderAndBadOnesFailAlone) {
       RunProgram(Command("generate", {"--requests", tiny_.Write("in.jsonl", text), "--max-tokens",
                                       "8", "--batch", "2"}));
   EXPECT_EQ(outcome.exit_status, 1);
-  EXPECT_THAT(outcome.err, testing::AllOf(HasSubstr("8 of 11 requests failed"), HasSubstr("line 7"),
-                                          HasSubstr("colour")));
+  EXPECT_THAT(outcome.err, testing::AllOf(HasSubstr("10 of 13 requests failed"),
+                                          HasSubstr("line 7"), HasSubstr("colour")));
   std::vector<Json> results;
   for (const absl::string_view line : absl::StrSplit(outcome.out, '\n', absl::SkipEmpty())) {
     results.push_back(Json::parse(line));
@@ -274,8 +276,9 @@ TEST_F(Tool, ChatFlagsAndMessagesGoThroughTheTemplate) {
               "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}"
               "{% if add_generation_prompt %}>{% endif %}"
               "{% if enable_thinking is defined %}{{ enable_thinking }}{% endif %}");
+  int files = 0;
   const auto file = [&](const std::string& line) {
-    return tiny_.Write(absl::StrCat(line.size()), line);
+    return tiny_.Write(absl::StrCat(++files), line);
   };
   const std::string messages = R"("messages": [{"role": "user", "content": "q"}])";
   const std::pair<Arguments, const char*> cases[] = {
@@ -290,6 +293,10 @@ TEST_F(Tool, ChatFlagsAndMessagesGoThroughTheTemplate) {
         file("{" + messages + R"(, "chat_template_kwargs": {"enable_thinking": true}})"),
         "--thinking", "off"},
        "user:q;>True"},
+      // Variables go only with messages, so here the flag holds.
+      {{"--requests", file(R"({"prompt": "q", "chat_template_kwargs": {"enable_thinking": true}})"),
+        "--thinking", "off"},
+       "user:q;>False"},
   };
   for (const auto& [given, text] : cases) {
     Arguments flags = given;

@@ -59,7 +59,8 @@ std::optional<absl::Status> ReadSetting(const std::string& key, const Json& valu
     return ReadInto<std::vector<std::string>>(request.stop, list, key);
   }
   if (key != "seed") return std::nullopt;
-  if (!value.is_number_unsigned()) {
+  // A table with gaps in a column writes its whole numbers as 7.0.
+  if (!value.is_number_unsigned() && decode::JsonAs<int64_t>(value, key).value_or(-1) < 0) {
     return Error(Code::kBadFile, "\"seed\" is ", decode::DescribeJson(value),
                  ", but must be a whole number from 0 up");
   }
@@ -82,7 +83,10 @@ absl::Status ReadOrder(absl::string_view line, Order& order, std::set<std::strin
   order.id = object.value("id", Json());
   // The line's own switch wins over the flag's, also where the template takes it as a variable.
   const Json* variables = decode::FindField(object, "chat_template_kwargs");
-  if (variables != nullptr && variables->contains("enable_thinking")) order.prompt.thinking.reset();
+  const bool has_messages = decode::FindField(object, "messages") != nullptr;
+  if (has_messages && variables != nullptr && variables->contains("enable_thinking")) {
+    order.prompt.thinking.reset();
+  }
   int given = 0;
   for (const auto& member : object.items()) {
     const std::string& key = member.key();
@@ -92,7 +96,7 @@ absl::Status ReadOrder(absl::string_view line, Order& order, std::set<std::strin
       REPRISE_RETURN_IF_ERROR(ReadPromptMember(line, key, member.value(), order.prompt));
     } else if (const std::optional<absl::Status> read = ReadSetting(key, member.value(), order)) {
       REPRISE_RETURN_IF_ERROR(*read);
-    } else if (of_messages.count(key) == 0 || !object.contains("messages")) {
+    } else if (of_messages.count(key) == 0 || !has_messages) {
       unknown.insert(decode::Quoted(key));
     }
   }

@@ -127,6 +127,8 @@ absl::StatusOr<Sequence> Sequence::Create(Request request, const Model& model,
   const ops::SamplingSettings sampling = SamplingFor(request, model.defaults());
   REPRISE_RETURN_IF_ERROR(CheckLength(request, model));
   REPRISE_RETURN_IF_ERROR(CheckTokenIds(request.prompt_ids, model.config()));
+  REPRISE_RETURN_IF_ERROR(
+      Annotate(CheckTokenIds(request.end_tokens, model.config()), "end_tokens"));
   REPRISE_RETURN_IF_ERROR(CheckStops(request, tokenizer));
   REPRISE_RETURN_IF_ERROR(CheckSampling(sampling));
   const auto prompt = static_cast<int64_t>(request.prompt_ids.size());
@@ -173,7 +175,11 @@ int64_t Sequence::known_positions() const {
 
 std::string Sequence::Accept(ops::SampledToken sampled) {
   if (sampled.token == ops::kFailedToken) {
-    return Finish(FinishReason::kError, NonFiniteLogits(dtype_, tokens_.size()));
+    const absl::Status error = NonFiniteLogits(dtype_, tokens_.size());
+    if (!penalised()) return Finish(FinishReason::kError, error);
+    // The sampler fails in the same way when a penalty makes a logit overflow.
+    return Finish(FinishReason::kError,
+                  Error(Code::kNonFinite, error.message(), ", or use milder penalties"));
   }
   tokens_.push_back(sampled.token);
   completion_.token_ids.push_back(sampled.token);
