@@ -43,7 +43,7 @@ bool SumsInScratch(const backend::GemmParams& p) {
 size_t GemmScratch(const backend::GemmParams& p, const DeviceProperties& device) {
   if (!SuitsBlas(p, device)) return 0;
   const auto sums = static_cast<size_t>(SumsInScratch(p) ? p.batch * p.m * p.n : 0);
-  return kBlasWorkspaceBytes + sums * sizeof(float);
+  return BlasWorkspaceBytes(p) + sums * sizeof(float);
 }
 
 backend::Result LaunchBlas(const backend::GemmParams& p, const backend::KernelContext& context) {
@@ -55,7 +55,7 @@ backend::Result LaunchBlas(const backend::GemmParams& p, const backend::KernelCo
     return MultiplyWithBlas(wide, context);
   }
   wide.c_dtype = DType::kF32;
-  wide.c = {static_cast<char*>(context.scratch) + kBlasWorkspaceBytes, p.n, 1, p.m * p.n};
+  wide.c = {static_cast<char*>(context.scratch) + BlasWorkspaceBytes(p), p.n, 1, p.m * p.n};
   wide.alpha = 1;
   wide.beta = 0;
   REPRISE_GPU_TRY(MultiplyWithBlas(wide, context));

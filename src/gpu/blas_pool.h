@@ -199,7 +199,7 @@ class BlasPool {
   void* warm_memory_ = nullptr;
 };
 
-inline constexpr size_t kBlasWorkspaceBytes = 0;
+inline size_t BlasWorkspaceBytes(const backend::GemmParams& /*p*/) { return 0; }
 inline constexpr backend::CaptureSetUp kBlasCaptureSetUp = {&BlasPool::Prepare, &BlasPool::Release};
 
 inline backend::Result MultiplyWithBlas(const backend::GemmParams& params,

@@ -9,8 +9,12 @@
 
 namespace reprise::gpu {
 
-// The library's own workspace would be shared by every graph.
-inline constexpr size_t kBlasWorkspaceBytes = size_t{4} << 20;
+// The library's own workspace would be shared by every graph. It holds the parts of a long sum, so
+// a small product gets little, which would otherwise be much of a small model's memory.
+inline size_t BlasWorkspaceBytes(const backend::GemmParams& p) {
+  return p.k <= 4096 && p.n * p.k < 1 << 21 ? size_t{512} << 10 : size_t{4} << 20;
+}
+
 inline constexpr backend::CaptureSetUp kBlasCaptureSetUp;
 
 // It lasts for the life of the process, and is bound to a stream only under its mutex.
@@ -37,7 +41,7 @@ inline backend::Result MultiplyWithBlas(const backend::GemmParams& params,
   REPRISE_GPU_TRY(
       REPRISE_BLAS_CALL(SetStream, handle.native, static_cast<NativeStream>(context.stream)));
   REPRISE_GPU_TRY(
-      REPRISE_BLAS_CALL(SetWorkspace, handle.native, context.scratch, kBlasWorkspaceBytes));
+      REPRISE_BLAS_CALL(SetWorkspace, handle.native, context.scratch, BlasWorkspaceBytes(params)));
   return Gemm(handle.native, params);
 }
 

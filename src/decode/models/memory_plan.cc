@@ -24,7 +24,7 @@ absl::Status CheckLimit(const char* name, int64_t value, int64_t least, int64_t 
   return Error(Code::kInvalidArgument, name, " is ", value, ", but must be from 1 to ", most);
 }
 
-// A GPU's BLAS takes this as scratch, whatever the rows.
+// A GPU's BLAS takes up to this as scratch, whatever the rows.
 size_t WorkspaceBytes(Device device) {
   return device.Supports(Feature::kHostAddressable) ? 0 : size_t{4} << 20;
 }
