@@ -12,7 +12,7 @@ namespace reprise::gpu {
 // The library's own workspace would be shared by every graph. It holds the parts of a long sum, so
 // a small product gets little, which would otherwise be much of a small model's memory.
 inline size_t BlasWorkspaceBytes(const backend::GemmParams& p) {
-  return p.k <= 4096 && p.n * p.k < 1 << 21 ? size_t{512} << 10 : size_t{4} << 20;
+  return p.k <= 4096 && p.n * p.k < 3 << 20 ? size_t{512} << 10 : size_t{4} << 20;
 }
 
 inline constexpr backend::CaptureSetUp kBlasCaptureSetUp;
