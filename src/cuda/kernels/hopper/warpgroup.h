@@ -112,7 +112,7 @@ __device__ __forceinline__ void Pin(float (&sums)[kCount]) {
   REPRISE_NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
 #define REPRISE_NAMES_128 \
   REPRISE_NAMES_112       \
-      ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+  ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define REPRISE_WGMMA_OF(type, count, columns, adds, rest, ...)                      \
   asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " adds                          \
                ", 0;"                                                                \
