@@ -87,8 +87,9 @@ struct History {
     const bool keys = static_cast<int>(threadIdx.x) % kGroupLanes < Shared::kRun;
     for (int column = 0; own_offset >= 0 && column < params.head_size; column += 64) {
       if (keys) Overlapped::PrefetchLine(static_cast<const T*>(params.keys) + own_offset + column);
-      if (!keys || Shared::kRun == kGroupLanes)
+      if (!keys || Shared::kRun == kGroupLanes) {
         Overlapped::PrefetchLine(static_cast<const T*>(params.values) + own_offset + column);
+      }
     }
   }
 

@@ -64,8 +64,9 @@ GemmPlan PlanGemm(const GemmProblem& problem, const DeviceProperties& device) {
     // Clusters do not pack tightly, and must all run at once.
     int bits = 0;
     while (1 << bits < kMostSplits && tiles << (bits + 1) <= multiprocessors * 8 / 5 &&
-           problem.steps() > GemmShared<32>::kStages << bits)
+           problem.steps() > GemmShared<32>::kStages << bits) {
       ++bits;
+    }
     return {tile_rows, bits};
   }
   if (problem.matmul.y_dtype == DType::kF32) return {kNarrowTileRows};
