@@ -11,7 +11,7 @@ namespace {
 // A product of enough rows for BLAS, with parts that need scratch.
 class OperatorCaptures : public OpTest {
  protected:
-  static constexpr int64_t kRows = 24;
+  static constexpr int64_t kRows = 40;  // An H100's own kernel takes up to 32.
   static constexpr int64_t kWidth = 256;
 
   void SetUp() override { SKIP_WITHOUT_GRAPHS(); }
@@ -67,7 +67,9 @@ TEST_F(OperatorCaptures, EitherOfTwoGraphsWithBlasScratchSurvivesTheOther) {
     ASSERT_OK(stream().Synchronize());
     ASSERT_OK(pool.Trim());
     std::vector<Buffer> canaries;
-    for (const size_t size : {size_t{4} << 20, size_t{12288}, size_t{24576}}) {
+    // BLAS's large and small workspaces, the normalised input and the f32 sums.
+    constexpr size_t kElements = kRows * kWidth;
+    for (const size_t size : {size_t{4} << 20, size_t{512} << 10, 2 * kElements, 4 * kElements}) {
       canaries.push_back(ValueOf(Buffer::Allocate(stream(), size)));
       ASSERT_OK(Fill(stream(), canaries.back(), 0xC5));
     }
