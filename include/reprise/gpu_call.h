@@ -16,6 +16,10 @@
 #define REPRISE_GPU_CALL(name, ...) \
   ::reprise::gpu::ToResult(REPRISE_GPU(name)(__VA_ARGS__), REPRISE_GPU_PREFIX #name)
 
+// Returns a backend::Result from the calling function if it is a failure.
+#define REPRISE_GPU_TRY(...) \
+  if (const ::reprise::backend::Result tried = (__VA_ARGS__); !tried.ok()) return tried
+
 namespace reprise::gpu {
 
 using NativeStream = REPRISE_GPU(Stream_t);

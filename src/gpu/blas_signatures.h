@@ -12,9 +12,6 @@
 #define REPRISE_BLAS_CALL(name, ...) \
   ::reprise::gpu::ToBlasResult(REPRISE_BLAS(name)(__VA_ARGS__), REPRISE_BLAS_PREFIX #name)
 
-#define REPRISE_GPU_TRY(...) \
-  if (const ::reprise::backend::Result tried = (__VA_ARGS__); !tried.ok()) return tried
-
 namespace reprise::gpu {
 
 using NativeBlas = REPRISE_BLAS(Handle_t);
@@ -152,7 +149,7 @@ inline backend::Result Gemm(NativeBlas handle, const backend::GemmParams& p) {
       if (result.code == Code::kUnsupported && p.beta != 0 && first + row > 0) {
         result.code = Code::kInternal;
       }
-      if (!result.ok()) return result;
+      REPRISE_GPU_TRY(result);
     }
   }
   return {};

@@ -70,10 +70,7 @@ class GpuDriver final : public backend::Driver {
 
   Result GetProperties(int device, DeviceProperties* properties) override {
     REPRISE_GPU(DeviceProp) vendor = {};
-    if (const Result result = REPRISE_GPU_CALL(GetDeviceProperties, &vendor, device);
-        !result.ok()) {
-      return result;
-    }
+    REPRISE_GPU_TRY(REPRISE_GPU_CALL(GetDeviceProperties, &vendor, device));
     std::snprintf(properties->name, sizeof(properties->name), "%s", vendor.name);
     properties->total_memory = vendor.totalGlobalMem;
     properties->shared_memory_per_block = vendor.sharedMemPerBlock;
@@ -135,9 +132,7 @@ class GpuDriver final : public backend::Driver {
     int lowest = 0;
     int highest = 0;
     if (priority != 0) {
-      const Result result =
-          Optional(REPRISE_GPU_CALL(DeviceGetStreamPriorityRange, &lowest, &highest));
-      if (!result.ok()) return result;
+      REPRISE_GPU_TRY(Optional(REPRISE_GPU_CALL(DeviceGetStreamPriorityRange, &lowest, &highest)));
     }
     const int level = priority > 0 ? highest : lowest;
     Out<NativeStream> made(stream);

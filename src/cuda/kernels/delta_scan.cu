@@ -279,10 +279,9 @@ __global__ __launch_bounds__(kWarpScanThreads) void ScanOnTensorCores(const Chun
 template <class T, int kKeyLimit>
 backend::Result LaunchPasses(const ChunkArgs& args, const backend::KernelContext& context) {
   const backend::DeltaParams& params = args.params;
-  backend::Result result = Launch(&PlanOnTensorCores<T, kKeyLimit>,
-                                  GridFor(ChunksOf<kWarpChunk>(params).count() * params.key_heads),
-                                  kPlanThreads, context.stream, args);
-  if (!result.ok()) return result;
+  REPRISE_GPU_TRY(Launch(&PlanOnTensorCores<T, kKeyLimit>,
+                         GridFor(ChunksOf<kWarpChunk>(params).count() * params.key_heads),
+                         kPlanThreads, context.stream, args));
   // Started early, its few long blocks would crowd onto whichever multiprocessors came free first.
   LaunchShape shape = {GridFor(WarpScanTask::Count(params)), kWarpScanThreads};
   shape.overlap = false;

@@ -22,13 +22,11 @@ struct Overlapped {
   template <class Args>
   static backend::Result Launch(void (*kernel)(Args), const LaunchShape& shape, void* stream,
                                 const Args& args) {
-    if (shape.shared_bytes > size_t{32}
-                                 << 10) {  // With static memory, it may pass the usual limit.
-
-      const backend::Result allowed =
-          REPRISE_GPU_CALL(FuncSetAttribute, kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                           static_cast<int>(shape.shared_bytes));
-      if (!allowed.ok()) return allowed;
+    // With static memory, it may pass the usual limit.
+    if (shape.shared_bytes > size_t{32} << 10) {
+      REPRISE_GPU_TRY(REPRISE_GPU_CALL(FuncSetAttribute, kernel,
+                                       cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                       static_cast<int>(shape.shared_bytes)));
     }
     cudaLaunchAttribute attributes[3] = {};
     cudaLaunchConfig_t config = {dim3(shape.blocks), dim3(shape.threads),

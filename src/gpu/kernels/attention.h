@@ -400,8 +400,7 @@ backend::Result LaunchSplitAttention(const backend::AttentionParams& params,
   constexpr int kThreads = kMaxBlockThreads / 2;
   const AttentionLaunch launch = {
       params, kStores, true, 0, kThreads, splits, static_cast<float*>(context.scratch)};
-  const backend::Result result = LaunchHeads<Schedule>(launch, context.stream);
-  if (!result.ok()) return result;
+  REPRISE_GPU_TRY(LaunchHeads<Schedule>(launch, context.stream));
   const int teams = kThreads / TeamLanes(params.head_size, HasAlignedSlices(params));
   return Schedule::Launch(&MergeAttention<Schedule>,
                           {static_cast<unsigned>(params.rows.rows * params.heads),

@@ -371,10 +371,9 @@ template <class T, int kKeyLimit>
 backend::Result LaunchPlanAndScan(const ChunkArgs& args, void* stream) {
   constexpr int kChunk = kTokensOfChunk<kKeyLimit>;
   const backend::DeltaParams& params = args.params;
-  const backend::Result result = Launch(
-      &PlanChunks<T, kKeyLimit>, GridFor(ChunksOf<kChunk>(params).count() * params.key_heads),
-      kChunkThreads, stream, args);
-  if (!result.ok()) return result;
+  REPRISE_GPU_TRY(Launch(&PlanChunks<T, kKeyLimit>,
+                         GridFor(ChunksOf<kChunk>(params).count() * params.key_heads),
+                         kChunkThreads, stream, args));
   return Launch(&ScanChunks<T, kKeyLimit>, GridFor(ScanTask<kChunk, kScanValues>::Count(params)),
                 kChunkThreads, stream, args);
 }

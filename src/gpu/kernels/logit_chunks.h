@@ -133,10 +133,9 @@ template <class Schedule, int kLanes, class Args>
 backend::Result LaunchOverChunks(void (*summarise)(Args), void (*finish)(Args), int finish_threads,
                                  const Args& args, void* stream) {
   const backend::LogitRows& logits = args.params.logits;
-  const backend::Result summarised = Schedule::Launch(
+  REPRISE_GPU_TRY(Schedule::Launch(
       summarise, {static_cast<unsigned>(ChunkPlace<kLanes>::Blocks(logits)), kChunkThreads}, stream,
-      args);
-  if (!summarised.ok()) return summarised;
+      args));
   return Schedule::Launch(finish, {static_cast<unsigned>(logits.rows), finish_threads}, stream,
                           args);
 }

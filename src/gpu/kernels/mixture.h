@@ -278,8 +278,7 @@ backend::Result LaunchMixture(const backend::MixtureParams& p,
       return Schedule::Launch(kernel, {GridFor(token_blocks * p.tokens), threads}, context.stream,
                               args);
     };
-    backend::Result first = launch(&MixtureGateUp<Schedule, T, kRows>, tiles, p.width);
-    if (!first.ok()) return first;
+    REPRISE_GPU_TRY(launch(&MixtureGateUp<Schedule, T, kRows>, tiles, p.width));
     return launch(&MixtureDown<Schedule, T>, DivideUp<int64_t>(p.width, kDownRows),
                   args.hidden_width);
   });

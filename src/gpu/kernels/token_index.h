@@ -168,9 +168,7 @@ backend::Result LaunchIndexTokens(const backend::IndexTokensParams& params,
                           counts + int64_t{runs} * params.experts};
   const LaunchShape shape = {static_cast<unsigned>(runs), kIndexThreads};
   if (runs > 1) {
-    backend::Result counted =
-        Schedule::Launch(&CountChoices<Schedule>, shape, context.stream, args);
-    if (!counted.ok()) return counted;
+    REPRISE_GPU_TRY(Schedule::Launch(&CountChoices<Schedule>, shape, context.stream, args));
   }
   return Schedule::Launch(&PlaceChoices<Schedule>, shape, context.stream, args);
 }

@@ -45,7 +45,7 @@ backend::Result LaunchChecksum(const backend::ChecksumParams& params,
   const auto vectors = static_cast<int64_t>(params.bytes / sizeof(uint4));
   // Several blocks need a result of zero to start from, which is the checksum of nothing.
   if (vectors > kChecksumTile) {
-    if (const backend::Result cleared = launch(0); !cleared.ok()) return cleared;
+    REPRISE_GPU_TRY(launch(0));
   }
   return launch(vectors);
 }

@@ -216,12 +216,8 @@ template <class Params>
 backend::Result LaunchFlash(const Params& params, const backend::KernelContext& context) {
   FlashLaunch launch = PlanFlash(params, *context.properties);
   launch.partials = static_cast<float*>(context.scratch);
-  backend::Result mapped =
-      MapEntries(params, backend::Entry::kKey, launch.keys_per_copy, &launch.keys);
-  if (mapped.ok()) {
-    mapped = MapEntries(params, backend::Entry::kValue, launch.keys_per_copy, &launch.values);
-  }
-  if (!mapped.ok()) return mapped;
+  REPRISE_GPU_TRY(MapEntries(params, backend::Entry::kKey, launch.keys_per_copy, &launch.keys));
+  REPRISE_GPU_TRY(MapEntries(params, backend::Entry::kValue, launch.keys_per_copy, &launch.values));
   return VisitFlashKernel(params.dtype, params.head_size, [&](auto element, auto head_size) {
     using T = decltype(element);
     LaunchShape shape = {

@@ -96,16 +96,13 @@ backend::Result LaunchGemm(const Params& params, const backend::KernelContext& c
   const GemmPlan plan = PlanGemm(problem, *context.properties);
   const int64_t weight_rows = problem.groups * matmul.outputs;
   GemmLaunch launch = {};
-  backend::Result mapped = problem.epilogue.gated
-                               ? MapInterleaved(matmul.weight, weight_rows, matmul.inputs,
-                                                problem.width(), kTileOutputs, &launch.weight)
-                               : MapMatrix(matmul.weight, weight_rows, matmul.inputs, matmul.inputs,
-                                           kTileOutputs, &launch.weight);
-  if (mapped.ok()) {
-    mapped = MapMatrix(matmul.x.data, matmul.rows, matmul.inputs, matmul.x.stride, plan.tile_rows,
-                       &launch.x);
-  }
-  if (!mapped.ok()) return mapped;
+  REPRISE_GPU_TRY(problem.epilogue.gated
+                      ? MapInterleaved(matmul.weight, weight_rows, matmul.inputs, problem.width(),
+                                       kTileOutputs, &launch.weight)
+                      : MapMatrix(matmul.weight, weight_rows, matmul.inputs, matmul.inputs,
+                                  kTileOutputs, &launch.weight));
+  REPRISE_GPU_TRY(MapMatrix(matmul.x.data, matmul.rows, matmul.inputs, matmul.x.stride,
+                            plan.tile_rows, &launch.x));
   launch.grid = {static_cast<int>(matmul.rows), static_cast<int>(problem.column_tiles()),
                  problem.starts, static_cast<int>(problem.groups)};
   launch.steps = static_cast<int>(problem.steps());

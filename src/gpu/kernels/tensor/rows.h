@@ -171,8 +171,7 @@ backend::Result LaunchRows(void (*kernel)(Args), Args args, const backend::Kerne
   RowPlan& plan = args.plan;
   const LaunchShape shape = plan.team.ShapeFor(plan.rows * plan.segments.value);
   if (plan.phase == RowPhase::kMeasure) {
-    const backend::Result result = Schedule::Launch(kernel, shape, context.stream, args);
-    if (!result.ok()) return result;
+    REPRISE_GPU_TRY(Schedule::Launch(kernel, shape, context.stream, args));
     plan.phase = RowPhase::kWrite;
   }
   return Schedule::Launch(kernel, shape, context.stream, args);
