@@ -286,8 +286,9 @@ backend::Result LaunchPasses(const ChunkArgs& args, const backend::KernelContext
   LaunchShape shape = {GridFor(WarpScanTask::Count(params)), kWarpScanThreads};
   shape.overlap = false;
   shape.shared_bytes = sizeof(ScanStages<T, kKeyLimit>);
-  result = Overlapped::Launch(&ScanOnTensorCores<T, kKeyLimit>, shape, context.stream, args);
-  return result.ok() ? LaunchDeltaFinish(params, context) : result;
+  REPRISE_GPU_TRY(
+      Overlapped::Launch(&ScanOnTensorCores<T, kKeyLimit>, shape, context.stream, args));
+  return LaunchDeltaFinish(params, context);
 }
 
 backend::Result LaunchDeltaOnTensorCores(const backend::DeltaParams& params,
