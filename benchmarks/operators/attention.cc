@@ -93,11 +93,12 @@ REPRISE_BENCHMARKS(PagedAttention) {
   add(Kind::kDecode, {1, 1, 4096, 32, 4, 128});
   add(Kind::kDecode, {1, 1, 1024, 16, 4, 256});
   add(Kind::kDecode, {8, 1, 1024, 14, 2, 64, DType::kF16});
-  add(Kind::kLarge, {1, 1, 131072, 32, 8, 128});
-  add(Kind::kLarge, {64, 1, 4096, 32, 8, 128});
-  add(Kind::kLarge, {1, 1, 65536, 16, 4, 256});
-  add(Kind::kLarge, {1, 4096, 4096, 32, 8, 128});
-  add(Kind::kLarge, {1, 2048, 16384, 16, 4, 256});
+  add(Kind::kLarge, {1, 1, suite.GpuOrCpu(131072, 16384), 32, 8, 128});
+  add(Kind::kLarge, {suite.GpuOrCpu(64, 4), 1, 4096, 32, 8, 128});
+  add(Kind::kLarge, {1, 1, suite.GpuOrCpu(65536, 16384), 16, 4, 256});
+  const int64_t prompt = suite.GpuOrCpu(4096, 1024);
+  add(Kind::kLarge, {1, prompt, prompt, 32, 8, 128});
+  add(Kind::kLarge, {1, suite.GpuOrCpu(2048, 128), 4 * prompt, 16, 4, 256});
   add(Kind::kOdd, {13, 1, 3001, 28, 4, 128, DType::kF16, true});
   add(Kind::kOdd, {3, 1, 9001, 32, 8, 128, DType::kBf16, false, 4096});
   add(Kind::kOdd, {5, 333, 1001, 12, 12, 96, DType::kF16, true});
@@ -129,11 +130,12 @@ REPRISE_BENCHMARKS(FlashAttention) {
   };
   add(Kind::kDecode, true, {1, 1, 1024, 32, 8, 128});
   add(Kind::kDecode, true, {1, 32, 32, 32, 8, 128});
-  add(Kind::kLarge, true, {2, 4096, 4096, 32, 8, 128});
-  add(Kind::kLarge, false, {8, 2048, 2048, 16, 16, 64, DType::kF16});
-  add(Kind::kLarge, true, {1, 8192, 8192, 16, 4, 256});
-  add(Kind::kLarge, true, {16, 2048, 2048, 32, 8, 128, DType::kBf16, true});
-  add(Kind::kLarge, true, {1, 8192, 8192, 32, 8, 128, DType::kBf16, false, 1024});
+  const int64_t unit = suite.GpuOrCpu(1024, 128);
+  add(Kind::kLarge, true, {2, 4 * unit, 4 * unit, 32, 8, 128});
+  add(Kind::kLarge, false, {8, 2 * unit, 2 * unit, 16, 16, 64, DType::kF16});
+  add(Kind::kLarge, true, {1, 8 * unit, 8 * unit, 16, 4, 256});
+  add(Kind::kLarge, true, {16, 2 * unit, 2 * unit, 32, 8, 128, DType::kBf16, true});
+  add(Kind::kLarge, true, {1, 8 * unit, 8 * unit, 32, 8, 128, DType::kBf16, false, unit});
   add(Kind::kOdd, false, {7, 577, 577, 16, 16, 80, DType::kF16});
   add(Kind::kOdd, true, {5, 301, 1777, 14, 2, 64, DType::kBf16, true});
   add(Kind::kOdd, true, {3, 511, 511, 12, 12, 64, DType::kF32});
@@ -142,6 +144,7 @@ REPRISE_BENCHMARKS(FlashAttention) {
 REPRISE_BENCHMARKS(Rope) {
   const auto add = [&](Kind kind, int64_t rows, int64_t heads, int64_t head_size,
                        int64_t rotary_size, bool interleaved, DType dtype) {
+    rows = suite.Fitted(kind, rows);
     suite.Add(
         kind,
         {{"rows", rows},
@@ -173,6 +176,7 @@ REPRISE_BENCHMARKS(Rope) {
 REPRISE_BENCHMARKS(WriteCache) {
   const auto add = [&](Kind kind, int64_t sequences, int64_t rows, int64_t kv_heads,
                        int64_t head_size, DType dtype) {
+    rows = suite.Fitted(kind, rows);
     suite.Add(kind,
               {{"sequences", sequences},
                {"rows", rows},
@@ -197,6 +201,7 @@ REPRISE_BENCHMARKS(WriteCache) {
 // `count` pages of `page` bf16 elements, in a cache of twice as many.
 void AddPageMoves(Suite& suite, Call (*make_call)(Operands&, const TensorView&, int64_t)) {
   const auto add = [&](Kind kind, int64_t count, int64_t page) {
+    count = suite.Fitted(kind, count);
     suite.Add(kind, {{"count", count}, {"page", page}}, [=](Operands& make) {
       return make_call(make, make.Random(DType::kBf16, {2 * count, page}), count);
     });

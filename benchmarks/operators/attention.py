@@ -11,7 +11,24 @@ from torch import Tensor
 from torch.nn import functional
 
 Attend = Callable[[Tensor], Tensor]
+# Takes queries, keys and values as [sequences, heads, rows, head_size], a mask and `causal`.
+Dense = Callable[[Tensor, Tensor, Tensor, Tensor | None, bool], Tensor]
 PAGE_SIZE = 16
+
+
+def fused(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
+    if q.size(2) == 1 and not q.is_cuda:  # As rows, a group's heads share one pass over the keys.
+        q = q.reshape(*k.shape[:2], -1, q.size(3))
+    return functional.scaled_dot_product_attention(
+        q, k, v, mask, is_causal=causal, enable_gqa=q.size(1) != k.size(1)
+    )
+
+
+def by_products(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, _causal: bool) -> Tensor:
+    scores = (q * q.size(3) ** -0.5).reshape(*k.shape[:2], -1, q.size(3)) @ k.mT
+    if mask is not None:
+        scores.view(-1, *mask.shape).add_(mask)
+    return scores.softmax(-1) @ v
 
 
 class Batch:
@@ -37,11 +54,17 @@ class Batch:
         self.rows, self.lengths = lengths(rows), lengths(keys)
         self.ragged, self.window, self.causal = ragged, window, causal
         self.queries = torch.randn(sum(self.rows), heads, head_size, dtype=dtype)
-        self.keys = torch.randn(sum(self.lengths), kv_heads, head_size, dtype=dtype)
-        self.values = torch.randn_like(self.keys)
+        self.keys, self.values = (
+            torch.randn(sum(self.lengths), kv_heads, head_size, dtype=dtype)
+            if self.queries.is_cuda
+            else torch.randn(kv_heads, sum(self.lengths), head_size, dtype=dtype).transpose(0, 1)
+            for _ in range(2)
+        )
 
-    def dense(self, first_row: int, rows: int, first_key: int, keys: int, count: int) -> Attend:
-        """scaled_dot_product_attention over `count` sequences of one size."""
+    def dense(
+        self, attend: Dense, first_row: int, rows: int, first_key: int, keys: int, count: int
+    ) -> Attend:
+        """Attention over `count` sequences of one size."""
 
         def heads(x: Tensor, first: int, length: int) -> Tensor:
             return (
@@ -49,17 +72,16 @@ class Batch:
             )
 
         k, v = heads(self.keys, first_key, keys), heads(self.values, first_key, keys)
-        options: dict[str, Any] = {"enable_gqa": self.queries.size(1) != k.size(1)}
+        mask = None
         if rows == 1:
             k, v = k[:, :, -self.window :], v[:, :, -self.window :]
-        elif self.window or (self.causal and rows != keys):
+        elif self.window or (self.causal and (rows != keys or attend is by_products)):
             distance = torch.arange(keys - rows, keys)[:, None] - torch.arange(keys)
-            options["attn_mask"] = (distance >= 0) & (distance < (self.window or keys))
-        else:
-            options["is_causal"] = self.causal
-        return lambda q: functional.scaled_dot_product_attention(
-            heads(q, first_row, rows), k, v, **options
-        )
+            mask = (distance >= 0) & (distance < (self.window or keys))
+            if not k.is_cuda:
+                mask = torch.zeros(mask.shape, dtype=k.dtype).masked_fill_(~mask, -torch.inf)
+        causal = self.causal and rows > 1 and mask is None
+        return lambda q: attend(heads(q, first_row, rows), k, v, mask, causal)
 
     def varlen(self) -> Attend:
         """The operator beneath varlen_attn, whose own signature differs between releases."""
@@ -77,16 +99,20 @@ class Batch:
 
         return attend
 
+    def whole(self, attend: Dense) -> Callable[[Tensor], object]:
+        if not self.ragged:
+            return self.dense(attend, 0, self.rows[0], 0, self.lengths[0], len(self.rows))
+        parts = [
+            self.dense(attend, sum(self.rows[:s]), rows, sum(self.lengths[:s]), self.lengths[s], 1)
+            for s, rows in enumerate(self.rows)
+        ]
+        return lambda q: [part(q) for part in parts]
+
     def spellings(self) -> list[Callable[[Tensor], object]]:
-        found: list[Callable[[Tensor], object]] = []
-        if self.ragged:
-            parts = [
-                self.dense(sum(self.rows[:s]), rows, sum(self.lengths[:s]), self.lengths[s], 1)
-                for s, rows in enumerate(self.rows)
-            ]
-            found.append(lambda q: [part(q) for part in parts])
-        else:
-            found.append(self.dense(0, self.rows[0], 0, self.lengths[0], len(self.rows)))
+        found = [self.whole(fused)]
+        # PyTorch's matmul in f16 is far slower on a CPU than its fused attention.
+        if not self.keys.is_cuda and self.keys.dtype != torch.float16:
+            found.append(self.whole(by_products))
         if self.keys.is_cuda and self.keys.dtype != torch.float32:
             found.append(self.varlen())
         return found

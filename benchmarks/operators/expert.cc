@@ -29,6 +29,7 @@ ops::RoutingOptions RoutingFor(Operands& make, int64_t experts, int64_t groups) 
 
 REPRISE_BENCHMARKS(RouteTokens) {
   const auto add = [&](Kind kind, int64_t tokens, int64_t experts, int64_t chosen, int64_t groups) {
+    tokens = suite.Fitted(kind, tokens);
     suite.Add(kind,
               {{"tokens", tokens}, {"experts", experts}, {"chosen", chosen}, {"groups", groups}},
               [=](Operands& make) -> Call {
@@ -51,6 +52,7 @@ REPRISE_BENCHMARKS(RouteTokens) {
 
 REPRISE_BENCHMARKS(IndexTokens) {
   const auto add = [&](Kind kind, int64_t tokens, int32_t experts, int64_t chosen) {
+    tokens = suite.Fitted(kind, tokens);
     suite.Add(kind, {{"tokens", tokens}, {"experts", experts}, {"chosen", chosen}},
               [=](Operands& make) -> Call {
                 const TensorView ids = make.RandomIntegers({tokens, chosen}, experts);
@@ -82,7 +84,8 @@ constexpr SortedShape kSortedShapes[] = {{Kind::kDecode, 1, 8, 2048, DType::kBf1
                                          {Kind::kOdd, 777, 3, 1031, DType::kF16}};
 
 REPRISE_BENCHMARKS(ExpandTokens) {
-  for (const SortedShape& s : kSortedShapes) {
+  for (SortedShape s : kSortedShapes) {
+    s.tokens = suite.Fitted(s.kind, s.tokens);
     suite.Add(s.kind, s.Parameters(), [s](Operands& make) -> Call {
       const TensorView x = make.Random(s.dtype, {s.tokens, s.width});
       const TensorView y = make.Zeros(s.dtype, {s.tokens * s.chosen, s.width});
@@ -94,7 +97,8 @@ REPRISE_BENCHMARKS(ExpandTokens) {
 }
 
 REPRISE_BENCHMARKS(ReduceExperts) {
-  for (const SortedShape& s : kSortedShapes) {
+  for (SortedShape s : kSortedShapes) {
+    s.tokens = suite.Fitted(s.kind, s.tokens);
     suite.Add(s.kind, s.Parameters(), [s](Operands& make) -> Call {
       const TensorView x = make.Random(s.dtype, {s.tokens * s.chosen, s.width});
       const TensorView y = make.Zeros(s.dtype, {s.tokens, s.width});
@@ -118,9 +122,16 @@ TensorView RandomStarts(Operands& make, int64_t rows, int64_t experts) {
   return make.Integers(starts).Reshape({kRoutings, experts + 1});
 }
 
+// On the CPU, making the weights of hundreds of experts would take most of a run.
+int64_t FittedExperts(const Suite& suite, int64_t experts) {
+  return suite.GpuOrCpu<int64_t>(experts, experts < 128 ? experts : 32);
+}
+
 REPRISE_BENCHMARKS(GroupedLinear) {
   const auto add = [&](Kind kind, int64_t rows, int64_t experts, int64_t inputs, int64_t outputs,
                        bool gated, DType dtype = DType::kBf16) {
+    rows = suite.Fitted(kind, rows);
+    experts = FittedExperts(suite, experts);
     suite.Add(kind,
               {{"rows", rows},
                {"experts", experts},
@@ -142,12 +153,13 @@ REPRISE_BENCHMARKS(GroupedLinear) {
                 };
               });
   };
+  const int64_t shrink = suite.GpuOrCpu(1, 4);
   for (const int64_t rows : {8, 256, 32768}) {
     const Kind kind = rows <= 256 ? Kind::kDecode : Kind::kLarge;
     add(kind, rows, 128, 2048, 1536, true);
     add(kind, rows, 128, 768, 2048, false);
   }
-  add(Kind::kLarge, 8192, 8, 4096, 14336, false);
+  add(Kind::kLarge, 8192, 8, 4096 / shrink, 14336 / shrink, false);
   add(Kind::kOdd, 2331, 61, 1000, 712, false);
 }
 
@@ -182,7 +194,9 @@ Call MakeMixture(Operands& make, int64_t tokens, const MixtureShape& s) {
 }
 
 REPRISE_BENCHMARKS(MixtureOfExperts) {
-  const auto add = [&](Kind kind, int64_t tokens, const MixtureShape& s) {
+  const auto add = [&](Kind kind, int64_t tokens, MixtureShape s) {
+    tokens = suite.Fitted(kind, tokens);
+    s.experts = FittedExperts(suite, s.experts);
     suite.Add(kind,
               {{"tokens", tokens},
                {"width", s.width},
@@ -198,7 +212,8 @@ REPRISE_BENCHMARKS(MixtureOfExperts) {
   for (const int64_t tokens : {1, 4, 8, 16, 32}) add(Kind::kDecode, tokens, kQwen3);
   add(Kind::kDecode, 1, kQwen35);
   add(Kind::kDecode, 1, {2048, 256, 8, 512, 512, 8});
-  add(Kind::kDecode, 1, {4096, 8, 2, 14336, 0, 1});
+  const int64_t shrink = suite.GpuOrCpu(1, 4);
+  add(Kind::kDecode, 1, {4096 / shrink, 8, 2, 14336 / shrink, 0, 1});
   add(Kind::kLarge, 4096, kQwen3);
   add(Kind::kLarge, 4096, kQwen35);
   add(Kind::kOdd, 333, {1000, 61, 3, 360, 712, 1});

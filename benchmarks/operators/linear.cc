@@ -48,22 +48,23 @@ REPRISE_BENCHMARKS(Linear) {
                {"dtype", layer.dtype}},
               [=](Operands& make) { return MakeLinear(make, layer, rows); });
   };
-  constexpr Layer kLayers[] = {
-      {Fusion::kPlain, 4096, 6144},         // Llama 3 8B: queries, keys and values,
-      {Fusion::kNormAndGate, 4096, 14336},  // the gate and up projections,
-      {Fusion::kResidual, 14336, 4096},     // and the down projection.
-      {Fusion::kPlain, 1024, 4096},         // The same in Qwen3 0.6B.
+  const int64_t shrink = suite.GpuOrCpu(1, 2);
+  const Layer layers[] = {
+      {Fusion::kPlain, 4096 / shrink, 6144 / shrink},  // Llama 3 8B: queries, keys and values,
+      {Fusion::kNormAndGate, 4096 / shrink, 14336 / shrink},  // the gate and up projections,
+      {Fusion::kResidual, 14336 / shrink, 4096 / shrink},     // and the down projection.
+      {Fusion::kPlain, 1024, 4096},                           // The same in Qwen3 0.6B.
       {Fusion::kNormAndGate, 1024, 3072},
       {Fusion::kResidual, 3072, 1024},
       {Fusion::kBiasAndGelu, 768, 3072, DType::kF16},   // GPT-2's up projection.
       {Fusion::kBiasAndGelu, 1600, 6400, DType::kF16},  // GPT-2 XL's.
   };
-  for (const int64_t rows : {1, 8, 32, 128, 2048}) {
-    for (const Layer& layer : kLayers) add(rows <= 32 ? Kind::kDecode : Kind::kLarge, rows, layer);
+  for (const int64_t rows : {1, 8, 32, 128, suite.GpuOrCpu(2048, 256)}) {
+    for (const Layer& layer : layers) add(rows <= 32 ? Kind::kDecode : Kind::kLarge, rows, layer);
   }
   add(Kind::kDecode, 1, {Fusion::kPlain, 1024, 151936});  // Qwen3 0.6B's head.
   add(Kind::kDecode, 1, {Fusion::kBiasAndGelu, 768, 3072, DType::kF32});
-  add(Kind::kLarge, 2048, {Fusion::kBiasAndGelu, 768, 3072, DType::kF32});
+  add(Kind::kLarge, suite.GpuOrCpu(2048, 256), {Fusion::kBiasAndGelu, 768, 3072, DType::kF32});
   add(Kind::kOdd, 1, {Fusion::kPlain, 1027, 3001});
   add(Kind::kOdd, 3, {Fusion::kPlain, 768, 50257, DType::kF16});  // GPT-2's head.
   add(Kind::kOdd, 13, {Fusion::kResidual, 1003, 517, DType::kF32});

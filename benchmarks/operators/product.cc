@@ -11,6 +11,9 @@ REPRISE_BENCHMARKS(Matmul) {
   // `layout` says whether a and b are stored as they are used (n) or transposed (t).
   const auto add = [&](Kind kind, int64_t batch, int64_t m, int64_t n, int64_t k,
                        const char* layout, float beta, DType dtype) {
+    if (kind == Kind::kLarge) {
+      for (int64_t* side : {&m, &n}) *side /= suite.GpuOrCpu(1, 8);
+    }
     suite.Add(kind,
               {{"batch", batch},
                {"m", m},
@@ -40,7 +43,7 @@ REPRISE_BENCHMARKS(Matmul) {
   add(Kind::kLarge, 1, 2048, 2048, 2048, "nt", 0, DType::kF32);
   add(Kind::kLarge, 64, 1024, 1024, 128, "nt", 0, DType::kBf16);
   add(Kind::kOdd, 1, 777, 1031, 513, "nn", 0, DType::kF16);
-  add(Kind::kOdd, 1, 2047, 4099, 3001, "nt", 0, DType::kBf16);
+  add(Kind::kOdd, 1, suite.GpuOrCpu(2047, 127), 4099, 3001, "nt", 0, DType::kBf16);
   add(Kind::kOdd, 37, 61, 45, 131, "tt", 0.5F, DType::kF32);
   add(Kind::kOdd, 1, 48, 40, 30000, "nt", 0, DType::kBf16);
 }
@@ -70,7 +73,7 @@ REPRISE_BENCHMARKS(Conv2d) {
         });
   };
   add(Kind::kDecode, {1, 3, 224, 224}, 768, 16, 16, 0, 1, DType::kBf16);
-  add(Kind::kLarge, {16, 128, 56, 56}, 128, 3, 1, 1, 1, DType::kBf16);
+  add(Kind::kLarge, {suite.GpuOrCpu(16, 1), 128, 56, 56}, 128, 3, 1, 1, 1, DType::kBf16);
   add(Kind::kOdd, {3, 30, 37, 41}, 30, 5, 2, 2, 30, DType::kF16);
 }
 

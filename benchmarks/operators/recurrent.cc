@@ -27,6 +27,9 @@ ops::CausalConv SiluConv(Operands& make, DType dtype, int64_t sequences, int64_t
 REPRISE_BENCHMARKS(CausalConv1d) {
   const auto add = [&](Kind kind, int64_t sequences, int64_t length, int64_t channels,
                        int64_t width, DType dtype) {
+    const std::vector<int64_t> fitted = suite.Fitted(kind, {sequences, length});
+    sequences = fitted[0];
+    length = fitted[1];
     suite.Add(kind,
               {{"sequences", sequences},
                {"length", length},
@@ -58,6 +61,9 @@ REPRISE_BENCHMARKS(CausalConv1d) {
 REPRISE_BENCHMARKS(GatedDeltaNet) {
   const auto add = [&](Kind kind, int64_t sequences, int64_t length, int64_t key_heads,
                        int64_t value_heads, int64_t key_size, int64_t value_size, DType dtype) {
+    const std::vector<int64_t> fitted = suite.Fitted(kind, {sequences, length});
+    sequences = fitted[0];
+    length = fitted[1];
     const auto make_call = [=](Operands& make) -> Call {
       const int64_t rows = sequences * length;
       const int64_t channels = 2 * key_heads * key_size + value_heads * value_size;

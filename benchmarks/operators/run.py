@@ -10,11 +10,11 @@ import re
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-from harness.report import Case, print_row, print_summary, summarise, write_json
+from harness.report import Case, print_row, print_summary, read_json, summarise, write_json
 
 HERE = Path(__file__).resolve().parent
 
@@ -44,9 +44,11 @@ class Side:
             self.close()
         return answer
 
-    def measure(self, case: Case, milliseconds: float, copies: int = 1) -> dict[str, Any]:
+    def measure(self, case: Case, milliseconds: float, threads: int = 0) -> dict[str, Any]:
         start = time.perf_counter()
-        answer = self.ask({**vars(case), "milliseconds": milliseconds, "copies": copies})
+        copies = case.ours.get("copies", 1) if milliseconds else 1
+        options = {"milliseconds": milliseconds, "copies": copies, "threads": threads}
+        answer = self.ask({**vars(case), **options})
         return {**answer, "wall_seconds": time.perf_counter() - start}
 
     def close(self) -> None:
@@ -58,6 +60,13 @@ def warm_up(side: Side, cases: list[Case]) -> None:
     """A first call loads kernels and builds cuDNN's plans, which takes far longer than timing."""
     for case in cases:
         side.measure(case, 0)
+
+
+def part_of(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise argparse.ArgumentTypeError("give a part and their number, such as 2/8")
+    return int(found[1]), int(found[2])
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -82,12 +91,20 @@ def parse_arguments() -> argparse.Namespace:
         "--jobs",
         type=int,
         default=min(8, max(1, (os.cpu_count() or 1) // 2)),
-        help="how many PyTorch processes warm up at once (half the cores, at most 8)",
+        help="how many PyTorch processes warm up at once for a GPU (half the cores, at most 8)",
     )
     parser.add_argument("--no-torch", action="store_true", help="time Reprise alone")
     parser.add_argument("--list", action="store_true", help="print the names of the cases")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results there too")
+    parser.add_argument(
+        "--part", type=part_of, default=(1, 1), metavar="I/N", help="run the Ith of N parts"
+    )
+    parser.add_argument(
+        "--update", action="store_true", help="keep and summarise the other cases in --json's file"
+    )
     arguments = parser.parse_args()
+    if arguments.update and not arguments.json:
+        parser.error("--update needs --json")
     try:
         re.compile(arguments.filter)
     except re.error as error:
@@ -108,12 +125,15 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     program = str(arguments.program.resolve())
-    listed = [Case(**case) for case in json.loads(subprocess.check_output([program, "--list"]))]
+    listing = subprocess.check_output([program, arguments.device, "--list"])
+    listed = [Case(**case) for case in json.loads(listing)]
     read, copy = (
         next(case for case in listed if case.operator == name)
         for name in ("ReadLimit", "CopyLimit")
     )
     cases = [c for c in listed if c not in (read, copy) and re.search(arguments.filter, c.name)]
+    part, parts = arguments.part
+    cases = cases[len(cases) * (part - 1) // parts : len(cases) * part // parts]
     if not cases:
         sys.exit(f'No case matches "{arguments.filter}". See --list.')
     if arguments.list:
@@ -121,13 +141,22 @@ def main() -> int:
         return 0
 
     budget = arguments.milliseconds
-    jobs = 0 if arguments.no_torch else min(arguments.jobs, len(cases))
+    on_cpu = arguments.device.startswith("cpu")
+    jobs = 0 if arguments.no_torch else 1 if on_cpu else min(arguments.jobs, len(cases))
+    results = read_json(arguments.json, listed) if arguments.update else {}
     command = (sys.executable, "-m", "harness.torch_side", arguments.device, str(jobs))
+    if on_cpu:
+        # Otherwise PyTorch would map and fault in each large result anew.
+        os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(1 << 40))
+        # Two of its threads that wake on one core spin through each other's time slices.
+        os.environ.update(OMP_PLACES="cores", OMP_PROC_BIND="close")
     theirs = [Side(*command) for _ in range(jobs)]
     ours = Side(program, arguments.device)
     with ThreadPoolExecutor(max(jobs, 1)) as threads:
-        # Importing PyTorch takes as long as many of our cases, and leaves the device alone.
+        # Importing PyTorch takes as long as many of our cases, and leaves a GPU alone.
         imports = [threads.submit(side.ask, {}) for side in theirs]
+        if on_cpu:
+            wait(imports)
         read.ours = ours.measure(read, budget)
         if ours.process.returncode is not None:
             sys.exit(f'Nothing runs on "{arguments.device}". Choose another with --device.')
@@ -146,11 +175,12 @@ def main() -> int:
     for number, case in enumerate(cases):
         case.ours = case.ours or ours.measure(case, budget)
         if theirs:
-            case.torch = theirs[number % jobs].measure(case, budget, case.ours.get("copies", 1))
+            case.torch = theirs[number % jobs].measure(case, budget, read.ours["threads"])
         print_row(case, cases[number - 1] if number else None, read.rate)
+        results[case.index] = case
         if arguments.json:
-            write_json(arguments.json, cases[: number + 1], read, copy)
-    summary = summarise(cases, read, copy)
+            write_json(arguments.json, list(results.values()), read, copy)
+    summary = summarise(list(results.values()), read, copy)
     print_summary(summary)
     with ThreadPoolExecutor(jobs + 1) as threads:
         list(threads.map(Side.close, [ours, *theirs]))

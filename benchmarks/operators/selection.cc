@@ -36,6 +36,7 @@ ops::SamplingSettings WithPenalties(ops::SamplingSettings settings) {
 
 REPRISE_BENCHMARKS(TopK) {
   const auto add = [&](Kind kind, int64_t rows, int64_t width, int64_t k, DType dtype) {
+    rows = suite.Fitted(kind, rows);
     suite.Add(kind, {{"rows", rows}, {"width", width}, {"k", k}, {"dtype", dtype}},
               [=](Operands& make) -> Call {
                 const TensorView x = make.Random(dtype, {rows, width});
@@ -60,6 +61,7 @@ REPRISE_BENCHMARKS(TopK) {
 
 REPRISE_BENCHMARKS(Argsort) {
   const auto add = [&](Kind kind, int64_t rows, int64_t width, DType dtype) {
+    rows = suite.Fitted(kind, rows);
     suite.Add(kind, {{"rows", rows}, {"width", width}, {"dtype", dtype}},
               [=](Operands& make) -> Call {
                 const TensorView x = make.Random(dtype, {rows, width});
@@ -84,6 +86,7 @@ REPRISE_BENCHMARKS(Sample) {
   // A deviation of 1 gives flat logits, the hard case for top-p.
   const auto add = [&](Kind kind, int64_t rows, int32_t vocabulary, float deviation,
                        const ops::SamplingSettings& settings) {
+    rows = suite.Fitted(kind, rows);
     const bool penalised = settings.repetition_penalty != 1;
     suite.Add(kind,
               {{"rows", rows},
@@ -123,6 +126,7 @@ REPRISE_BENCHMARKS(Sample) {
 
 REPRISE_BENCHMARKS(LogProbability) {
   const auto add = [&](Kind kind, int64_t rows, int32_t vocabulary, DType dtype) {
+    rows = suite.Fitted(kind, rows);
     suite.Add(kind, {{"rows", rows}, {"vocabulary", vocabulary}, {"dtype", dtype}},
               [=](Operands& make) -> Call {
                 const TensorView logits = make.Random(dtype, {rows, vocabulary}, 3);
@@ -144,6 +148,7 @@ REPRISE_BENCHMARKS(LogProbability) {
 
 REPRISE_BENCHMARKS(ApplyPenalties) {
   const auto add = [&](Kind kind, int64_t rows, int32_t vocabulary, DType dtype) {
+    rows = suite.Fitted(kind, rows);
     suite.Add(kind, {{"rows", rows}, {"vocabulary", vocabulary}, {"dtype", dtype}},
               [=](Operands& make) -> Call {
                 const TensorView logits = make.Random(dtype, {rows, vocabulary});
@@ -164,6 +169,7 @@ REPRISE_BENCHMARKS(ApplyPenalties) {
 
 REPRISE_BENCHMARKS(CountTokens) {
   const auto add = [&](Kind kind, int64_t rows, int64_t length, int32_t vocabulary) {
+    rows = suite.Fitted(kind, rows);
     suite.Add(kind, {{"rows", rows}, {"length", length}, {"vocabulary", vocabulary}},
               [=](Operands& make) -> Call {
                 const ops::TokenCounts counts = {

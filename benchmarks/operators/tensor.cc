@@ -30,7 +30,8 @@ ops::NormArgs RandomNorm(Operands& make, const std::string& norm, DType dtype, i
 }
 
 void AddNormCases(Suite& suite, bool fused) {
-  const auto add = [&](Kind kind, const std::string& norm, const Sizes& shape, DType dtype) {
+  const auto add = [&](Kind kind, const std::string& norm, Sizes shape, DType dtype) {
+    shape = suite.Fitted(kind, shape);
     suite.Add(kind, {{"norm", norm}, {"shape", shape}, {"dtype", dtype}},
               [=](Operands& make) -> Call {
                 const ops::NormArgs args = RandomNorm(make, norm, dtype, shape[1]);
@@ -64,7 +65,8 @@ REPRISE_BENCHMARKS(Norm) { AddNormCases(suite, false); }
 REPRISE_BENCHMARKS(AddNorm) { AddNormCases(suite, true); }
 
 REPRISE_BENCHMARKS(GroupNorm) {
-  const auto add = [&](Kind kind, const Sizes& shape, int64_t groups, DType dtype) {
+  const auto add = [&](Kind kind, Sizes shape, int64_t groups, DType dtype) {
+    shape[2] = suite.Fitted(kind, shape[2]);
     suite.Add(kind, {{"shape", shape}, {"groups", groups}, {"dtype", dtype}},
               [=](Operands& make) -> Call {
                 const ops::NormArgs args = RandomNorm(make, "layer", dtype, shape[1]);
@@ -83,7 +85,8 @@ REPRISE_BENCHMARKS(GroupNorm) {
 }
 
 REPRISE_BENCHMARKS(Softmax) {
-  const auto add = [&](Kind kind, const Sizes& shape, const std::string& mask, DType dtype) {
+  const auto add = [&](Kind kind, Sizes shape, const std::string& mask, DType dtype) {
+    shape = suite.Fitted(kind, shape);
     suite.Add(
         kind, {{"shape", shape}, {"mask", mask}, {"dtype", dtype}}, [=](Operands& make) -> Call {
           const TensorView x = make.Random(dtype, shape);
@@ -117,6 +120,7 @@ REPRISE_BENCHMARKS(Softmax) {
 void AddActivationCases(Suite& suite, bool gated) {
   const auto add = [&](Kind kind, const std::string& name, int64_t rows, int64_t width,
                        DType dtype) {
+    rows = suite.Fitted(kind, rows);
     const ops::Activation activation = name == "silu"   ? ops::Activation::kSilu
                                        : name == "tanh" ? ops::Activation::kGeluTanh
                                                         : ops::Activation::kGeluErf;
@@ -145,8 +149,10 @@ REPRISE_BENCHMARKS(Activate) { AddActivationCases(suite, false); }
 REPRISE_BENCHMARKS(ActivateGated) { AddActivationCases(suite, true); }
 
 // y has a's shape. With no axes, b is a number.
-void AddArithmeticCase(Suite& suite, decltype(&ops::Add) operation, Kind kind, const Sizes& a_shape,
-                       const Sizes& b_shape, DType dtype) {
+void AddArithmeticCase(Suite& suite, decltype(&ops::Add) operation, Kind kind, Sizes a_shape,
+                       Sizes b_shape, DType dtype) {
+  a_shape = suite.Fitted(kind, a_shape);
+  if (b_shape.size() == a_shape.size()) b_shape = suite.Fitted(kind, b_shape);
   suite.Add(kind, {{"a", a_shape}, {"b", b_shape}, {"dtype", dtype}}, [=](Operands& make) -> Call {
     const TensorView a = make.Random(dtype, a_shape);
     const auto b = b_shape.empty() ? ops::TensorOrNumber(0.3F) : make.Random(dtype, b_shape);
@@ -198,7 +204,8 @@ REPRISE_BENCHMARKS(Maximum) {
 }
 
 REPRISE_BENCHMARKS(Convert) {
-  const auto add = [&](Kind kind, const Sizes& shape, const Sizes& order, DType from, DType to) {
+  const auto add = [&](Kind kind, Sizes shape, const Sizes& order, DType from, DType to) {
+    shape = suite.Fitted(kind, shape);
     suite.Add(kind, {{"shape", shape}, {"order", order}, {"src_dtype", from}, {"dst_dtype", to}},
               [=](Operands& make) -> Call {
                 const TensorView src =
@@ -223,7 +230,8 @@ REPRISE_BENCHMARKS(Convert) {
 
 REPRISE_BENCHMARKS(Concat) {
   // The parts have y's shape, with `lengths` on the axis.
-  const auto add = [&](Kind kind, const Sizes& shape, int axis, const Sizes& lengths, DType dtype) {
+  const auto add = [&](Kind kind, Sizes shape, int axis, const Sizes& lengths, DType dtype) {
+    shape[axis == 0 ? 1 : 0] = suite.Fitted(kind, shape[axis == 0 ? 1 : 0]);
     suite.Add(kind, {{"shape", shape}, {"axis", axis}, {"lengths", lengths}, {"dtype", dtype}},
               [=](Operands& make) -> Call {
                 std::vector<TensorView> parts;
@@ -245,8 +253,10 @@ REPRISE_BENCHMARKS(Concat) {
   add(Kind::kOdd, {333, 220}, 1, Sizes(20, 11), DType::kF32);
 }
 
-void AddGatherCase(Suite& suite, bool one_list, Kind kind, const Sizes& shape, int axis,
-                   int64_t count, DType dtype) {
+void AddGatherCase(Suite& suite, bool one_list, Kind kind, Sizes shape, int axis, int64_t count,
+                   DType dtype) {
+  shape = suite.Fitted(kind, shape);
+  if (axis == 0) count = suite.Fitted(kind, count);
   suite.Add(kind, {{"shape", shape}, {"axis", axis}, {"count", count}, {"dtype", dtype}},
             [=](Operands& make) -> Call {
               Sizes chosen = shape;
@@ -278,7 +288,8 @@ REPRISE_BENCHMARKS(Gather) {
 
 // With no axis, all are reduced.
 void AddReductionCases(Suite& suite, decltype(&ops::Sum) operation) {
-  const auto add = [&](Kind kind, const Sizes& shape, const Sizes& axes, DType dtype) {
+  const auto add = [&](Kind kind, Sizes shape, const Sizes& axes, DType dtype) {
+    shape = suite.Fitted(kind, shape);
     suite.Add(
         kind, {{"shape", shape}, {"axes", axes}, {"dtype", dtype}}, [=](Operands& make) -> Call {
           const int axis = axes.empty() ? ops::kAllAxes : static_cast<int>(axes[0]);

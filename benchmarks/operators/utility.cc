@@ -9,6 +9,8 @@ namespace {
 REPRISE_BENCHMARKS(Embed) {
   const auto add = [&](Kind kind, int64_t rows, int32_t words, int64_t width, int32_t places,
                        DType dtype) {
+    rows = suite.Fitted(kind, rows);
+    words /= suite.GpuOrCpu(1, kind == Kind::kOdd ? 1 : 16);
     suite.Add(
         kind,
         {{"rows", rows}, {"words", words}, {"width", width}, {"places", places}, {"dtype", dtype}},
@@ -35,6 +37,7 @@ REPRISE_BENCHMARKS(Embed) {
 
 REPRISE_BENCHMARKS(FillNormal) {
   const auto add = [&](Kind kind, int64_t count, DType dtype) {
+    count = suite.Fitted(kind, count);
     suite.Add(kind, {{"count", count}, {"dtype", dtype}}, [=](Operands& make) -> Call {
       const TensorView out = make.Zeros(dtype, {count});
       return [=](StreamView stream) { return ops::FillNormal(stream, out, 1, 0, 1); };
@@ -48,6 +51,7 @@ REPRISE_BENCHMARKS(FillNormal) {
 
 REPRISE_BENCHMARKS(Checksum) {
   const auto add = [&](Kind kind, int64_t words) {
+    words = suite.Fitted(kind, words);
     suite.Add(kind, {{"words", words}}, [=](Operands& make) -> Call {
       const BufferView data = make.Random(DType::kF32, {words}).memory();
       const TensorView out = make.Zeros(DType::kI32, {1});

@@ -1,9 +1,11 @@
-// Reprise's side of benchmarks/operators/run.py. With --list it prints every case as JSON. With a
-// device's name it answers each line of JSON on its input, as torch_side.py does.
+// Reprise's side of benchmarks/operators/run.py. Given a device's name, it answers each line of
+// JSON on its input, as torch_side.py does. With --list after the name, it prints the cases as
+// JSON.
 #include <algorithm>
 #include <cmath>
 #include <iostream>
 #include <string>
+#include <string_view>
 
 #include "harness/suite.h"
 #include "nlohmann/json.hpp"
@@ -17,11 +19,14 @@ using Json = nlohmann::json;
 // A rotation spans this many times the last-level cache, unless that takes too many copies.
 constexpr size_t kCacheMultiple = 4;
 constexpr size_t kMostCopies = 128;
+constexpr double kLongestRotation = 25;  // Milliseconds.
 
-Json ListCases() {
+bool IsCpu(std::string_view device) { return device.substr(0, 3) == "cpu"; }
+
+Json ListCases(const std::vector<Benchmark>& all) {
   constexpr const char* kKinds[] = {"decode", "large", "odd"};
   Json cases = Json::array();
-  for (const Benchmark& benchmark : AllBenchmarks()) {
+  for (const Benchmark& benchmark : all) {
     Json parameters = Json::array();
     for (const Parameter& parameter : benchmark.parameters) {
       const Json value = std::visit([](const auto& held) { return Json(held); }, parameter.value);
@@ -73,13 +78,18 @@ size_t CopiesOf(const Benchmark& benchmark, const Operands& first, Device device
 absl::StatusOr<Json> Measure(StreamView stream, const Benchmark& benchmark, double budget) {
   Operands operands(stream);
   std::vector<Call> copies = {benchmark.make(operands)};
-  const size_t count = budget > 0 ? CopiesOf(benchmark, operands, stream.device()) : 1;
-  while (copies.size() < count) copies.push_back(benchmark.make(operands));
   REPRISE_RETURN_IF_ERROR(operands.status());
 
   const auto once = [&] { return copies[0](stream); };
   if (budget > 0) REPRISE_RETURN_IF_ERROR(once());
   REPRISE_ASSIGN_OR_RETURN(double each, MedianTime(stream, 1, once));
+  size_t count = budget > 0 ? CopiesOf(benchmark, operands, stream.device()) : 1;
+  // A CPU that needs longer than this to go round the copies is not waiting for memory.
+  if (IsCpu(stream.device().backend())) {
+    count = Fitting(kLongestRotation, each, 1, static_cast<double>(count));
+  }
+  while (copies.size() < count) copies.push_back(benchmark.make(operands));
+  REPRISE_RETURN_IF_ERROR(operands.status());
   if (budget > 0) {
     const size_t calls = (Fitting(budget / 8, each, 1, 256) + count - 1) / count * count;
     const auto all = [&]() -> absl::Status {
@@ -95,17 +105,17 @@ absl::StatusOr<Json> Measure(StreamView stream, const Benchmark& benchmark, doub
   return Json{{"microseconds", 1e3 * each},
               {"bytes", operands.moved_bytes()},
               {"copies", count},
+              {"threads", stream.device().properties().multiprocessors},
               {"device", stream.device().properties().name}};
 }
 
-absl::Status Serve(const char* device_name) {
+absl::Status Serve(const char* device_name, const std::vector<Benchmark>& all) {
   REPRISE_ASSIGN_OR_RETURN(const Device device, Device::Open(device_name));
   REPRISE_ASSIGN_OR_RETURN(const Stream stream, Stream::Create(device));
   for (std::string line; std::getline(std::cin, line);) {
     const Json request = Json::parse(line);
-    const absl::StatusOr<Json> result =
-        Measure(stream, AllBenchmarks().at(request.at("index").get<size_t>()),
-                request.at("milliseconds").get<double>());
+    const absl::StatusOr<Json> result = Measure(stream, all.at(request.at("index").get<size_t>()),
+                                                request.at("milliseconds").get<double>());
     // A fault spoils the device for this process, so the caller must start another.
     REPRISE_RETURN_IF_ERROR(stream.Synchronize());
     if (device.pool().stats().reserved_bytes > device.properties().total_memory / 4) {
@@ -122,15 +132,17 @@ absl::Status Serve(const char* device_name) {
 }  // namespace reprise::benchmarks
 
 int main(int argc, char** argv) try {
-  if (argc != 2) {
+  const bool lists = argc == 3 && std::string_view(argv[2]) == "--list";
+  if (argc != 2 && !lists) {
     std::cerr << "Run benchmarks/operators/run.py, which drives this program.\n";
     return 2;
   }
-  if (std::string(argv[1]) == "--list") {
-    std::cout << reprise::benchmarks::ListCases() << "\n";
+  const auto all = reprise::benchmarks::AllBenchmarks(reprise::benchmarks::IsCpu(argv[1]));
+  if (lists) {
+    std::cout << reprise::benchmarks::ListCases(all) << "\n";
     return 0;
   }
-  const absl::Status status = reprise::benchmarks::Serve(argv[1]);
+  const absl::Status status = reprise::benchmarks::Serve(argv[1], all);
   if (!status.ok()) std::cerr << status.message() << "\n";
   return status.ok() ? 0 : 1;
 } catch (const std::exception& error) {

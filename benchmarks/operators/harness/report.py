@@ -3,7 +3,7 @@
 import json
 import statistics
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,17 @@ class Case:
 
 def summarise(cases: list[Case], read: Case, copy: Case) -> dict[str, Any]:
     decode = [case.ratio for case in cases if case.kind == "decode" and case.ratio]
+    ratios: dict[str, list[float]] = {}
+    for case in sorted(cases, key=lambda case: case.index):
+        if case.ratio:
+            ratios.setdefault(case.operator, []).append(case.ratio)
+    if ratios:
+        ratios["all"] = [ratio for each in ratios.values() for ratio in each]
     return {
+        "operators": {
+            name: [len(each), statistics.geometric_mean(each), min(each)]
+            for name, each in ratios.items()
+        },
         "device": read.ours.get("device"),
         "read_limit_gb_per_s": read.rate,
         "copy_gb_per_s": copy.rate,
@@ -82,6 +92,22 @@ def write_json(path: Path, cases: list[Case], read: Case, copy: Case) -> None:
     path.write_text(json.dumps(results) + "\n")
 
 
+def read_json(path: Path, listed: list[Case]) -> dict[int, Case]:
+    """The results in the file, if there is one, of cases that are still listed."""
+    if not path.exists():
+        return {}
+    try:
+        saved = [Case(**case) for case in json.loads(path.read_text())["cases"]]
+    except (OSError, ValueError, KeyError, TypeError):
+        sys.exit(f"{path} does not hold the results of a run. Name another file.")
+    indices = {case.name: case.index for case in listed}
+    return {
+        indices[case.name]: replace(case, index=indices[case.name])
+        for case in saved
+        if case.name in indices
+    }
+
+
 def print_row(case: Case, previous: Case | None, read_limit: float) -> None:
     def cell(number: float | None, form: str) -> str:
         return format(number, form) if number else "-"
@@ -101,6 +127,10 @@ def print_row(case: Case, previous: Case | None, read_limit: float) -> None:
 
 
 def print_summary(summary: dict[str, Any]) -> None:
+    if summary["operators"]:
+        print(f"\n{'':<18}{'cases':>6}{'geometric mean':>16}{'lowest':>8}")
+    for name, (count, mean, lowest) in summary["operators"].items():
+        print(f"{name:<18}{count:>6}{mean:>16.2f}{lowest:>8.2f}")
     print(
         f"\n{summary['device']}: reads {summary['read_limit_gb_per_s']:.0f} GB/s,"
         f" copies {summary['copy_gb_per_s']:.0f} GB/s (read plus written)"

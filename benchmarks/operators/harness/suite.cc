@@ -1,19 +1,47 @@
 #include "harness/suite.h"
 
+#include <algorithm>
 #include <random>
 
 #include "reprise/copy.h"
 #include "reprise/ops/fill_normal.h"
 
 namespace reprise::benchmarks {
+namespace {
 
-std::vector<Benchmark>& AllBenchmarks() {
-  static std::vector<Benchmark> all;
+auto& Suites() {
+  static std::vector<std::pair<const char*, void (*)(Suite&)>> suites;
+  return suites;
+}
+
+}  // namespace
+
+bool RegisterSuite(const char* name, void (*fill)(Suite&)) {
+  Suites().emplace_back(name, fill);
+  return true;
+}
+
+std::vector<Benchmark> AllBenchmarks(bool on_cpu) {
+  std::vector<Benchmark> all;
+  for (const auto& [name, fill] : Suites()) {
+    Suite suite(name, on_cpu, all);
+    fill(suite);
+  }
   return all;
 }
 
+std::vector<int64_t> Suite::Fitted(Kind kind, std::vector<int64_t> shape) const {
+  int64_t excess = on_cpu_ && kind == Kind::kLarge ? 16 : 1;
+  for (int64_t& size : shape) {
+    const int64_t divisor = std::min(size, excess);
+    size /= divisor;
+    excess /= divisor;
+  }
+  return shape;
+}
+
 void Suite::Add(Kind kind, std::vector<Parameter> parameters, MakeCall make) {
-  AllBenchmarks().push_back({name_, kind, std::move(parameters), std::move(make)});
+  all_.push_back({name_, kind, std::move(parameters), std::move(make)});
 }
 
 TensorView Operands::Allocate(DType dtype, Dims shape) {

@@ -104,23 +104,37 @@ struct Benchmark {
   MakeCall make;
 };
 
-std::vector<Benchmark>& AllBenchmarks();
-
 class Suite {
  public:
-  Suite(const char* name, void (*fill)(Suite&)) : name_(name) { fill(*this); }
+  Suite(const char* name, bool on_cpu, std::vector<Benchmark>& all)
+      : name_(name), on_cpu_(on_cpu), all_(all) {}
 
   void Add(Kind kind, std::vector<Parameter> parameters, MakeCall make);
 
+  // A size that suits the device.
+  template <class T>
+  T GpuOrCpu(T on_gpu, T on_cpu) const {
+    return on_cpu_ ? on_cpu : on_gpu;
+  }
+  // On the CPU, a large case keeps a sixteenth of its elements. Its first axes shrink.
+  std::vector<int64_t> Fitted(Kind kind, std::vector<int64_t> shape) const;
+  int64_t Fitted(Kind kind, int64_t size) const { return Fitted(kind, std::vector{size})[0]; }
+
  private:
   const char* name_;
+  bool on_cpu_;
+  std::vector<Benchmark>& all_;
 };
+
+bool RegisterSuite(const char* name, void (*fill)(Suite&));
+std::vector<Benchmark> AllBenchmarks(bool on_cpu);
 
 }  // namespace reprise::benchmarks
 
-#define REPRISE_BENCHMARKS(name)                                        \
-  void Add##name(::reprise::benchmarks::Suite& suite);                  \
-  const ::reprise::benchmarks::Suite k##name##Suite(#name, &Add##name); \
+#define REPRISE_BENCHMARKS(name)                               \
+  void Add##name(::reprise::benchmarks::Suite& suite);         \
+  [[maybe_unused]] const bool k##name##Registered =            \
+      ::reprise::benchmarks::RegisterSuite(#name, &Add##name); \
   void Add##name(::reprise::benchmarks::Suite& suite)
 
 #endif  // REPRISE_BENCHMARKS_OPERATORS_HARNESS_SUITE_H_

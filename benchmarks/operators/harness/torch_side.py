@@ -3,6 +3,8 @@
 Its arguments are the device, and how many processes like it share that device's memory.
 """
 
+import contextlib
+import functools
 import itertools
 import json
 import math
@@ -46,10 +48,55 @@ def fitting(budget: float, each: float, fewest: int, most: int) -> int:
     return int(min(max(budget / max(each, 1e-6), fewest), most))
 
 
+class RepeatedNormals(torch.overrides.TorchFunctionMode):
+    """Fills large operands from one block, since the CPU's generator would take most of a run."""
+
+    BLOCK = (1 << 20) + 7
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.Tensor.normal_:
+            return self.fill(*args, **kwargs)
+        empty = {torch.randn: torch.empty, torch.randn_like: torch.empty_like}.get(func)
+        return self.fill(empty(*args, **kwargs)) if empty else func(*args, **kwargs)
+
+    def fill(self, tensor: torch.Tensor, mean: float = 0, std: float = 1) -> torch.Tensor:
+        flat = tensor.view(-1)
+        block = self.block(flat.dtype, mean, std)
+        for start in range(0, len(flat), self.BLOCK):
+            flat[start : start + self.BLOCK] = block[: len(flat) - start]
+        return tensor
+
+    @staticmethod
+    @functools.cache
+    def block(dtype: torch.dtype, mean: float, std: float) -> torch.Tensor:
+        return torch.empty(RepeatedNormals.BLOCK, dtype=dtype).normal_(mean, std)
+
+
+def time_on_cpu(copies: Calls, budget: float) -> float:
+    """Milliseconds for one eager call. Each sample goes on round the copies from the last."""
+    turns = itertools.cycle(enumerate(copies))
+    results: list[object] = [None] * len(copies)
+
+    def run(calls: int) -> None:
+        for i, call in itertools.islice(turns, calls):
+            results[i] = None
+            results[i] = call()
+
+    each = median_time(False, 1, lambda: run(1))
+    if each > 25 * budget:  # Far longer than anything that only a first call does.
+        return each
+    each = median_time(False, 1, lambda: run(1))
+    calls = fitting(budget / 8, each, 1, 256)
+    return median_time(False, fitting(budget, each * calls, 3, 15), lambda: run(calls)) / calls
+
+
 def time_spelling(on_gpu: bool, copies: Calls, budget: float) -> float:
     """Milliseconds for one call."""
     if budget == 0:
         return median_time(on_gpu, 1, copies[0])
+    if not on_gpu:
+        return time_on_cpu(copies, budget)
     copies[0]()
     count = len(copies)
     calls = -(-fitting(budget / 8, median_time(on_gpu, 1, copies[0]), 1, 256) // count) * count
@@ -62,7 +109,7 @@ def time_spelling(on_gpu: bool, copies: Calls, budget: float) -> float:
             results[i % count] = copies[i % count]()
 
     work: Call = run_all
-    if on_gpu and not isinstance(copies[0], Eager):
+    if not isinstance(copies[0], Eager):
         graph = torch.cuda.CUDAGraph()
         try:
             graph.capture_begin()
@@ -89,8 +136,12 @@ def measure(on_gpu: bool, request: dict[str, Any]) -> dict[str, Any]:
         for name, value in request["parameters"]
     }
     answer: dict[str, Any] = {"version": torch.__version__}
-    with torch.device(sys.argv[1]):
-        made = [TWINS[request["operator"]](**arguments) for _ in range(request["copies"])]
+    if not on_gpu:
+        torch.set_num_threads(request["threads"])
+    # A mode slows every call down, which only a graph hides.
+    with torch.device(sys.argv[1]) if on_gpu else contextlib.nullcontext():
+        with contextlib.nullcontext() if on_gpu else RepeatedNormals():
+            made = [TWINS[request["operator"]](**arguments) for _ in range(request["copies"])]
         spellings = zip(*([each] if callable(each) else each for each in made), strict=True)
         for number, copies in enumerate(spellings):
             try:
@@ -119,12 +170,14 @@ def main() -> None:
         print("{}", file=answers, flush=True)
     if first is None:
         return
-    on_gpu = sys.argv[1] != "cpu"
+    on_gpu = not sys.argv[1].startswith("cpu")
     torch.set_grad_enabled(False)
     if on_gpu:
         torch.cuda.set_device(torch.device(sys.argv[1]).index or 0)
         torch.cuda.set_stream(torch.cuda.Stream())
         most_reserved = torch.cuda.mem_get_info()[1] // 4 // int(sys.argv[2])
+    else:
+        torch.ones(1 << 28)  # The heap keeps these pages, so that no timed call faults them in.
     for request in itertools.chain([first], requests):
         try:
             answer = measure(on_gpu, request)
