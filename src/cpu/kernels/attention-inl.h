@@ -9,6 +9,7 @@
 
 #include <cmath>
 
+#include "cpu/kernels/exponential-inl.h"
 #include "cpu/kernels/kv_cache-inl.h"
 
 HWY_BEFORE_NAMESPACE();

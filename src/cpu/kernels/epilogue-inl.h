@@ -6,32 +6,10 @@
 #define REPRISE_CPU_KERNELS_EPILOGUE_INL_H_
 #endif
 
-#include "cpu/kernels/vector-inl.h"
+#include "cpu/kernels/exponential-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
-
-// backend::Activate, for a vector.
-HWY_INLINE Floats Activated(ops::Activation activation, Floats x) {
-  if (activation == ops::Activation::kNone) return x;
-  const Floats one = Splat(1.0F);
-  if (activation == ops::Activation::kGeluErf) {
-    // erfc by Abramowitz and Stegun's formula 7.1.26, to within 1.5e-7.
-    const Floats z = hn::Abs(x) * Splat(0.7071067812F);
-    const Floats t = one / hn::MulAdd(z, Splat(0.3275911F), one);
-    Floats series = Splat(1.061405429F);
-    for (const float term : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
-      series = hn::MulAdd(series, t, Splat(term));
-    }
-    const Floats tail = Splat(0.5F) * series * t * SafeExp(hn::Neg(z * z));
-    return x * hn::IfThenElse(x < Splat(0), tail, one - tail);
-  }
-  // (1 + tanh(u)) / 2 is the sigmoid of 2u.
-  const Floats logit = activation == ops::Activation::kSilu
-                           ? x
-                           : Splat(1.5957691216F) * x * hn::MulAdd(Splat(0.044715F) * x, x, one);
-  return x / (one + SafeExp(hn::Neg(logit)));
-}
 
 // Writes `count` columns of one row of y, from `column`. `values` holds their second sums, and is
 // read only with a gate.

@@ -8,6 +8,7 @@
 
 #include <cmath>
 
+#include "cpu/kernels/exponential-inl.h"
 #include "cpu/kernels/penalties-inl.h"
 #include "cpu/kernels/row_rooms.h"
 #include "cpu/kernels/vector-inl.h"

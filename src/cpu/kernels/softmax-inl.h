@@ -6,6 +6,7 @@
 #define REPRISE_CPU_KERNELS_SOFTMAX_INL_H_
 #endif
 
+#include "cpu/kernels/exponential-inl.h"
 #include "cpu/kernels/strided-inl.h"
 
 HWY_BEFORE_NAMESPACE();

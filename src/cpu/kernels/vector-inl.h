@@ -199,12 +199,6 @@ inline void TransposeSquare(const float* src, int64_t src_stride, float* dst, in
   for (int64_t i = 0; i < kLanes; ++i) hn::StoreU(rows[i], kFloats, dst + i * dst_stride);
 }
 
-// e^x that keeps NaN, never overflows, and gives zero instead of slow subnormals.
-HWY_INLINE Floats SafeExp(Floats x) {
-  const Floats power = hn::Exp(kFloats, hn::Min(hn::Max(x, Splat(-70.0F)), Splat(88.0F)));
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenZeroElse(x < Splat(-70.0F), power));
-}
-
 }  // namespace reprise::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
