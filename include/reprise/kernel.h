@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "reprise/gpu_call.h"
+#include "reprise/host_device.h"
 #include "reprise/kernel_export.h"
 
 #ifdef REPRISE_GPU_DEVICE_HEADER
@@ -16,8 +17,6 @@
 #else
 #include "reprise/dialect/portable_device.h"
 #endif
-
-#define REPRISE_HOST_DEVICE __host__ __device__
 
 namespace reprise::gpu {
 

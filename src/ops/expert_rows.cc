@@ -1,10 +1,39 @@
 // The operators on rows that are sorted by expert.
+#include <algorithm>
+
 #include "ops/arguments.h"
+#include "ops/encoded_weight.h"
 #include "ops/launcher.h"
 #include "ops/routing.h"
 #include "reprise/ops/experts.h"
 
 namespace reprise::ops {
+namespace {
+
+// The plain product, on one slab of decoded experts after another.
+absl::Status DecodeThenGroup(const Launcher& launcher, const backend::GroupedMatmulParams& params) {
+  const int64_t step =
+      DecodedSlabExperts(params.dtype, params.experts, params.outputs, params.inputs);
+  REPRISE_ASSIGN_OR_RETURN(
+      const Scratch plain,
+      launcher.AllocateScratch(static_cast<size_t>(step * params.outputs * params.inputs) *
+                               SizeOf(params.dtype)));
+  for (int64_t first = 0; first < params.experts; first += step) {
+    backend::GroupedMatmulParams slab = params;
+    slab.experts = std::min(step, params.experts - first);
+    slab.starts += first;
+    slab.weight = plain.data;
+    slab.encoded = {};
+    REPRISE_RETURN_IF_ERROR(launcher.Launch(
+        &backend::KernelTable::decode_weight,
+        backend::DecodeWeightParams{params.dtype, slab.experts * params.outputs, params.inputs,
+                                    params.encoded.FromRow(first * params.outputs), plain.data}));
+    REPRISE_RETURN_IF_ERROR(LaunchGroupedMatmul(launcher, slab));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::Status ExpandTokens(StreamView stream, const TensorView& y, const TensorView& x,
                           const TensorView& row_of_choice, SourceLocation where) {
@@ -31,6 +60,11 @@ absl::Status ExpandTokens(StreamView stream, const TensorView& y, const TensorVi
 
 absl::Status LaunchGroupedMatmul(const Launcher& launcher,
                                  const backend::GroupedMatmulParams& params) {
+  if (params.encoded.present()) {
+    const auto* kernel = launcher.Find(&backend::KernelTable::encoded_grouped_matmul, params);
+    if (kernel != nullptr) return launcher.Launch(*kernel, params);
+    if (params.weight == nullptr) return DecodeThenGroup(launcher, params);
+  }
   const auto* sparse = launcher.Find(&backend::KernelTable::sparse_grouped_matmul, params);
   return sparse != nullptr ? launcher.Launch(*sparse, params)
                            : launcher.Launch(&backend::KernelTable::grouped_matmul, params);
@@ -39,11 +73,11 @@ absl::Status LaunchGroupedMatmul(const Launcher& launcher,
 absl::Status GroupedLinear(StreamView stream, const TensorView& y, const TensorView& x,
                            const Weight& weight, const TensorView& starts,
                            const GroupedLinearOptions& options, SourceLocation where) {
-  const TensorView& matrices = weight.view();
+  const TensorView& matrices = weight.outline();
   const auto run = [&](const Launcher& launcher) -> absl::Status {
     const DType dtype = x.dtype();
     REPRISE_RETURN_IF_ERROR(CheckProductInput(x));
-    REPRISE_RETURN_IF_ERROR(CheckTensor("the weight", matrices, dtype, {kAny, kAny, x.dim(1)}));
+    REPRISE_RETURN_IF_ERROR(CheckEncodable("the weight", weight, dtype, {kAny, kAny, x.dim(1)}));
     const int64_t rows = x.dim(0);
     const int64_t experts = matrices.dim(0);
     const int64_t outputs = matrices.dim(1);
@@ -58,11 +92,13 @@ absl::Status GroupedLinear(StreamView stream, const TensorView& y, const TensorV
     REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, {&x, &starts}));
     if (y.empty() || experts == 0) return absl::OkStatus();
     return LaunchGroupedMatmul(
-        launcher, backend::GroupedMatmulParams{dtype, rows, x.dim(1), outputs, experts, RowsOf(x),
-                                               matrices.data(), DataOf<int32_t>(starts), RowsOf(y),
-                                               options.activation, options.gated});
+        launcher,
+        backend::GroupedMatmulParams{dtype, rows, x.dim(1), outputs, experts, RowsOf(x),
+                                     PlainDataOf(weight), DataOf<int32_t>(starts), RowsOf(y),
+                                     options.activation, options.gated, weight.encoded()});
   };
-  return RunOperator(stream, "GroupedLinear", std::tie(y, x, matrices, starts),
+  return RunOperator(stream, "GroupedLinear",
+                     std::tie(y, x, weight.view(), weight.encoded_memory(), starts),
                      std::tie(options.activation, options.gated), where, run);
 }
 

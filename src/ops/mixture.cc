@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "ops/arguments.h"
+#include "ops/encoded_weight.h"
 #include "ops/launcher.h"
 #include "ops/matmul.h"
 #include "ops/routing.h"
@@ -11,31 +12,37 @@
 namespace reprise::ops {
 namespace {
 
+backend::ExpertWeights ExpertWeightsOf(const Weight& gate_up, const Weight& down) {
+  return {down.shape().back(), PlainDataOf(gate_up), PlainDataOf(down), gate_up.encoded(),
+          down.encoded()};
+}
+
 absl::StatusOr<backend::ExpertWeights> CheckRoutedExperts(const MixtureArgs& args,
                                                           const TensorView& x, int64_t experts) {
-  const TensorView& down = ViewOf(args.down);
-  REPRISE_RETURN_IF_ERROR(CheckTensor("down", down, x.dtype(), {experts, x.dim(1), kAny}));
-  const int64_t inner = down.dim(2);
+  const Weight& down = OrAbsent(args.down);
+  REPRISE_RETURN_IF_ERROR(CheckEncodable("down", down, x.dtype(), {experts, x.dim(1), kAny}));
+  const int64_t inner = down.shape()[2];
   if (inner == 0) return Invalid("down has no columns");
-  const TensorView& gate_up = ViewOf(args.gate_up);
+  const Weight& gate_up = OrAbsent(args.gate_up);
   REPRISE_RETURN_IF_ERROR(
-      CheckTensor("gate_up", gate_up, x.dtype(), {experts, 2 * inner, x.dim(1)}));
-  return backend::ExpertWeights{inner, gate_up.data(), down.data()};
+      CheckEncodable("gate_up", gate_up, x.dtype(), {experts, 2 * inner, x.dim(1)}));
+  return ExpertWeightsOf(gate_up, down);
 }
 
 absl::StatusOr<backend::ExpertWeights> CheckSharedExpert(const MixtureArgs& args,
                                                          const TensorView& x) {
-  const TensorView& gate_up = ViewOf(args.shared_gate_up);
-  const TensorView& down = ViewOf(args.shared_down);
+  const Weight& gate_up = OrAbsent(args.shared_gate_up);
+  const Weight& down = OrAbsent(args.shared_down);
   if (!gate_up.present() && !down.present() && !ViewOf(args.shared_gate).present()) {
     return backend::ExpertWeights{};
   }
-  REPRISE_RETURN_IF_ERROR(CheckTensor("shared_down", down, x.dtype(), {x.dim(1), kAny}));
-  const int64_t inner = down.dim(1);
+  REPRISE_RETURN_IF_ERROR(CheckEncodable("shared_down", down, x.dtype(), {x.dim(1), kAny}));
+  const int64_t inner = down.shape()[1];
   if (inner == 0) return Invalid("shared_down has no columns; leave the shared expert out");
-  REPRISE_RETURN_IF_ERROR(CheckTensor("shared_gate_up", gate_up, x.dtype(), {2 * inner, x.dim(1)}));
+  REPRISE_RETURN_IF_ERROR(
+      CheckEncodable("shared_gate_up", gate_up, x.dtype(), {2 * inner, x.dim(1)}));
   REPRISE_RETURN_IF_ERROR(CheckOptional("shared_gate", args.shared_gate, x.dtype(), {1, x.dim(1)}));
-  return backend::ExpertWeights{inner, gate_up.data(), down.data()};
+  return ExpertWeightsOf(gate_up, down);
 }
 
 // Everything but the logits.
@@ -67,8 +74,11 @@ absl::StatusOr<backend::MixtureParams> CheckMixture(const TensorView& y, const T
   params.shared_gate = ViewOf(args.shared_gate).data();
   params.residual = RowsOf(args.residual);
   params.y = RowsOf(y);
-  params.upcoming = ViewOf(args.upcoming).data();
-  params.upcoming_bytes = ViewOf(args.upcoming).memory().size();
+  const Weight& upcoming = OrAbsent(args.upcoming);
+  const BufferView& read_next =
+      upcoming.encoded().present() ? upcoming.encoded_memory() : upcoming.view().memory();
+  params.upcoming = read_next.data();
+  params.upcoming_bytes = read_next.size();
   return params;
 }
 
@@ -93,7 +103,7 @@ class MixtureCall {
     REPRISE_ASSIGN_OR_RETURN(const ScratchRows logits,
                              Allocate(DType::kF32, p_.tokens, p_.routing.experts));
     p_.logits = logits.As<float>();
-    const auto* fused = launcher_.Find(&Table::mixture, p_);
+    const auto* fused = FindFused();
     ScratchRows normalised;
     if (p_.norm.kind != NormKind::kNone && (fused == nullptr || router.dtype() != p_.dtype)) {
       REPRISE_ASSIGN_OR_RETURN(normalised, Allocate(p_.dtype, p_.tokens, p_.width));
@@ -103,7 +113,7 @@ class MixtureCall {
       p_.x = normalised.rows;
       p_.norm = {};
       // The norm may have been all that the fused kernel lacked.
-      fused = launcher_.Find(&Table::mixture, p_);
+      fused = FindFused();
     }
     REPRISE_RETURN_IF_ERROR(LaunchRouter(router, logits.rows));
     return fused != nullptr ? launcher_.Launch(*fused, p_) : Compose(logits.rows);
@@ -111,6 +121,19 @@ class MixtureCall {
 
  private:
   using Table = backend::KernelTable;
+
+  const backend::Kernel<backend::MixtureParams>* FindFused() const {
+    const WeightFormat format = p_.routed.encoded_gate_up.format;
+    bool alike = format != WeightFormat::kPlain;
+    bool plain = true;
+    for (const backend::ExpertWeights* experts : {&p_.routed, &p_.shared}) {
+      if (experts->inner == 0) continue;
+      alike &= experts->encoded_gate_up.format == format && experts->encoded_down.format == format;
+      plain &= experts->gate_up != nullptr && experts->down != nullptr;
+    }
+    const auto* encoded = alike ? launcher_.Find(&Table::encoded_mixture, p_) : nullptr;
+    return encoded == nullptr && plain ? launcher_.Find(&Table::mixture, p_) : encoded;
+  }
 
   absl::StatusOr<ScratchRows> Allocate(DType dtype, int64_t rows, int64_t columns) const {
     REPRISE_ASSIGN_OR_RETURN(const size_t bytes, ByteSize(dtype, {rows, columns}));
@@ -138,13 +161,14 @@ class MixtureCall {
 
   // A dense product, in new scratch.
   absl::StatusOr<ScratchRows> Project(DType y_dtype, const backend::Rows& x, const void* weight,
-                                      int64_t columns, int64_t inputs, bool gated) const {
+                                      const backend::EncodedWeight& encoded, int64_t columns,
+                                      int64_t inputs, bool gated) const {
     REPRISE_ASSIGN_OR_RETURN(ScratchRows y, Allocate(y_dtype, p_.tokens, columns));
-    REPRISE_RETURN_IF_ERROR(LaunchLinear(
-        launcher_,
-        {{p_.dtype, y_dtype, p_.tokens, inputs, columns * (gated ? 2 : 1), x, weight, y.rows},
-         {},
-         {gated ? p_.activation : Activation::kNone, gated, nullptr, {}}}));
+    REPRISE_RETURN_IF_ERROR(
+        LaunchLinear(launcher_, {{p_.dtype, y_dtype, p_.tokens, inputs, columns * (gated ? 2 : 1),
+                                  x, weight, y.rows, encoded},
+                                 {},
+                                 {gated ? p_.activation : Activation::kNone, gated, nullptr, {}}}));
     return y;
   }
 
@@ -154,13 +178,15 @@ class MixtureCall {
     const backend::ExpertWeights& experts = p_.routed;
     REPRISE_ASSIGN_OR_RETURN(const ScratchRows hidden, Allocate(p_.dtype, rows, experts.inner));
     REPRISE_RETURN_IF_ERROR(LaunchGroupedMatmul(
-        launcher_, backend::GroupedMatmulParams{p_.dtype, rows, p_.width, 2 * experts.inner,
-                                                p_.routing.experts, sorted, experts.gate_up, starts,
-                                                hidden.rows, p_.activation, true}));
+        launcher_,
+        backend::GroupedMatmulParams{p_.dtype, rows, p_.width, 2 * experts.inner,
+                                     p_.routing.experts, sorted, experts.gate_up, starts,
+                                     hidden.rows, p_.activation, true, experts.encoded_gate_up}));
     return LaunchGroupedMatmul(
-        launcher_, backend::GroupedMatmulParams{p_.dtype, rows, experts.inner, p_.width,
-                                                p_.routing.experts, hidden.rows, experts.down,
-                                                starts, sorted, Activation::kNone, false});
+        launcher_,
+        backend::GroupedMatmulParams{p_.dtype, rows, experts.inner, p_.width, p_.routing.experts,
+                                     hidden.rows, experts.down, starts, sorted, Activation::kNone,
+                                     false, experts.encoded_down});
   }
 
   // The block from its parts, for any back end and shape that has no fused kernel.
@@ -193,14 +219,15 @@ class MixtureCall {
     ScratchRows shared;
     if (const int64_t inner = p_.shared.inner; inner != 0) {
       REPRISE_ASSIGN_OR_RETURN(const ScratchRows hidden,
-                               Project(p_.dtype, p_.x, p_.shared.gate_up, inner, p_.width, true));
-      REPRISE_ASSIGN_OR_RETURN(
-          shared, Project(p_.dtype, hidden.rows, p_.shared.down, p_.width, inner, false));
+                               Project(p_.dtype, p_.x, p_.shared.gate_up, p_.shared.encoded_gate_up,
+                                       inner, p_.width, true));
+      REPRISE_ASSIGN_OR_RETURN(shared, Project(p_.dtype, hidden.rows, p_.shared.down,
+                                               p_.shared.encoded_down, p_.width, inner, false));
     }
     ScratchRows gate;
     if (p_.shared_gate != nullptr) {
       REPRISE_ASSIGN_OR_RETURN(gate,
-                               Project(DType::kF32, p_.x, p_.shared_gate, 1, p_.width, false));
+                               Project(DType::kF32, p_.x, p_.shared_gate, {}, 1, p_.width, false));
     }
     return launcher_.Launch(&Table::reduce_experts,
                             backend::ReduceExpertsParams{
@@ -222,12 +249,17 @@ absl::Status MixtureOfExperts(StreamView stream, const TensorView& y, const Tens
     return MixtureCall(launcher, params).Run(args.router->view());
   };
   const RoutingOptions& routing = args.routing;
+  const auto codes_of = [](const Weight* weight) -> const BufferView& {
+    return OrAbsent(weight).encoded_memory();
+  };
   return RunOperator(
       stream, "MixtureOfExperts",
       std::tie(y, x, args.residual, ViewOf(args.norm.weight), ViewOf(args.norm.bias),
                ViewOf(args.router), ViewOf(routing.correction_bias), ViewOf(args.gate_up),
                ViewOf(args.down), ViewOf(args.shared_gate_up), ViewOf(args.shared_down),
-               ViewOf(args.shared_gate), ViewOf(args.upcoming)),
+               ViewOf(args.shared_gate), ViewOf(args.upcoming), codes_of(args.gate_up),
+               codes_of(args.down), codes_of(args.shared_gate_up), codes_of(args.shared_down),
+               codes_of(args.upcoming)),
       std::tie(args.norm.kind, args.norm.epsilon, args.norm.weight_offset, args.experts_per_token,
                routing.score, routing.renormalise, routing.scale, routing.groups,
                routing.kept_groups, args.activation),

@@ -5,12 +5,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include "reprise/host_device.h"
 #include "reprise/ops/types.h"
-
-// GPU sources include reprise/kernel.h first, which defines this.
-#ifndef REPRISE_HOST_DEVICE
-#define REPRISE_HOST_DEVICE
-#endif
 
 namespace reprise::backend {
 

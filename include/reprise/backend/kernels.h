@@ -18,7 +18,7 @@
 namespace reprise::backend {
 
 // Raised whenever KernelTable, or a type that it uses, changes.
-inline constexpr int kKernelsVersion = 4;
+inline constexpr int kKernelsVersion = 5;
 
 struct EmbedParams {
   DType dtype;
@@ -30,6 +30,7 @@ struct EmbedParams {
   const void* position_table;
   int64_t position_count;
   Rows out;
+  EncodedWeight encoded = {};  // Holds the table where `table` is null.
 };
 
 struct FillNormalParams {

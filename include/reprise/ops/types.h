@@ -10,6 +10,9 @@ enum class NormKind : uint8_t { kNone, kRms, kLayer };
 
 enum class Activation : uint8_t { kNone, kSilu, kGeluTanh, kGeluErf };
 
+// kPacked holds bf16 in about 12 bits, and loses nothing. The integer formats round.
+enum class WeightFormat : uint8_t { kPlain, kPacked, kInt8, kInt4 };
+
 enum class SortOrder : uint8_t { kAscending, kDescending };
 
 enum class TokenSource : uint8_t { kPrompt, kGenerated };

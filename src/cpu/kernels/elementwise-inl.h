@@ -6,6 +6,7 @@
 #define REPRISE_CPU_KERNELS_ELEMENTWISE_INL_H_
 #endif
 
+#include "cpu/kernels/encoding-inl.h"
 #include "cpu/kernels/vector-inl.h"
 #include "reprise/backend/kernel_math.h"
 
@@ -22,7 +23,9 @@ inline void RunEmbed(const backend::EmbedParams& p, void* /*scratch*/, Team& tea
     if (token >= p.vocabulary || (learned && position >= p.position_count)) {
       return FillRun(kNan, p.dtype, out, p.width);
     }
-    const char* const entry = ElementAt(p.dtype, p.table, token * p.width);
+    if (p.table == nullptr) DecodeRow(p.encoded.FromRow(token), p.width, p.dtype, out);
+    const char* const entry =
+        p.table == nullptr ? out : ElementAt(p.dtype, p.table, token * p.width);
     const char* const offset = ElementAt(p.dtype, p.position_table, position * p.width);
     for (int64_t i = 0; i < p.width; i += kLanes) {
       Floats value = LoadAt(p.dtype, entry, i, p.width);

@@ -7,6 +7,7 @@
 #include "hwy/foreach_target.h"
 // These come after it, to be compiled once for each instruction set.
 #include "cpu/kernels/elementwise-inl.h"
+#include "cpu/kernels/encoding-inl.h"
 #include "cpu/kernels/linear-inl.h"
 
 namespace reprise::cpu::HWY_NAMESPACE {
@@ -15,6 +16,8 @@ template <bool kBf16Pairs>
 void AddLinearKernels(backend::Kernels& kernels) {
   Provide<RunMatmul<kBf16Pairs>>(kernels.portable.matmul, MatmulScratch);
   Provide<RunEpilogue>(kernels.portable.epilogue);
+  Provide<RunEncodeWeight>(kernels.portable.encode_weight);
+  Provide<RunDecodeWeight>(kernels.portable.decode_weight);
   Provide<RunLinear<kBf16Pairs>>(kernels.tuned.linear, LinearScratch);
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "reprise/backend/kernels/common.h"
+#include "reprise/backend/weight_formats.h"
 #include "reprise/ops/expert_types.h"
 
 namespace reprise::backend {
@@ -53,7 +54,8 @@ struct GroupedMatmulParams {
   const int32_t* starts;  // [experts + 1]. The kernel before may have written it.
   Rows y;                 // With a gate, it has outputs / 2 columns.
   ops::Activation activation;
-  bool gated;  // As in EpilogueSpec, within each expert's matrix.
+  bool gated;                  // As in EpilogueSpec, within each expert's matrix.
+  EncodedWeight encoded = {};  // As in MatmulParams.
 };
 
 struct ReduceExpertsParams {
@@ -72,6 +74,7 @@ struct ExpertWeights {
   int64_t inner = 0;  // 0 if there is no such expert.
   const void* gate_up = nullptr;
   const void* down = nullptr;
+  EncodedWeight encoded_gate_up = {}, encoded_down = {};  // As in MatmulParams.
 };
 
 // All of MixtureOfExperts that follows the router's product.
@@ -102,6 +105,9 @@ struct ExpertKernels {
   Kernel<ReduceExpertsParams> reduce_experts;
   // For few tokens. Where it is absent or declines, the operator runs the kernels above.
   Kernel<MixtureParams> mixture;
+  // As encoded_linear is to linear. All of a mixture's expert matrices have one format.
+  Kernel<GroupedMatmulParams> encoded_grouped_matmul;
+  Kernel<MixtureParams> encoded_mixture;
 };
 
 }  // namespace reprise::backend

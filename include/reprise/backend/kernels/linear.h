@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "reprise/backend/kernels/common.h"
+#include "reprise/backend/weight_formats.h"
 
 namespace reprise::backend {
 
@@ -16,6 +17,8 @@ struct MatmulParams {
   Rows x;
   const void* weight;
   Rows y;
+  // Only the encoded_ kernels read it, and only for them may `weight` be null.
+  EncodedWeight encoded = {};
 };
 
 // y[j] = activation(s[j] + bias[j]) * (gated ? s[n + j] + bias[n + j] : 1) + residual[j], where n
@@ -41,13 +44,37 @@ struct LinearParams {
   EpilogueSpec epilogue;
 };
 
+// Writes both planes of `encoded` from a contiguous, 256-byte aligned matrix.
+struct EncodeWeightParams {
+  DType dtype;
+  int64_t rows, inputs;
+  const void* plain;
+  EncodedWeight encoded;
+  // Raised to the most that a packed row has. Those that its side words cannot hold are left out.
+  int32_t* most_exceptions;
+};
+
+// Writes a contiguous matrix, in the order of columns that `encoded` gives. The kernels after it
+// may treat that matrix as sealed.
+struct DecodeWeightParams {
+  DType dtype;
+  int64_t rows, inputs;
+  EncodedWeight encoded;
+  void* plain;
+};
+
 struct LinearKernels {
+  // Tried first for an encoded weight, and optional. It declines where a plain copy that is also
+  // there would be faster. Without a plain copy, the operator then decodes into scratch.
+  Kernel<LinearParams> encoded_linear;
   // The operator takes the first of these two that accepts. Failing that it runs the norm and asks
   // them again, and failing that it runs matmul and epilogue.
   Kernel<LinearParams> linear;
   Kernel<LinearParams> wide_linear;
   Kernel<MatmulParams> matmul;
   Kernel<EpilogueParams> epilogue;
+  Kernel<EncodeWeightParams> encode_weight;
+  Kernel<DecodeWeightParams> decode_weight;
 };
 
 }  // namespace reprise::backend

@@ -1,0 +1,74 @@
+#include "ops/encoded_weight.h"
+
+#include <algorithm>
+
+#include "reprise/copy.h"
+
+namespace reprise::ops {
+
+const Weight& OrAbsent(const Weight* weight) {
+  static const auto* const kAbsent = new Weight();
+  return weight == nullptr ? *kAbsent : *weight;
+}
+
+absl::Status CheckEncodable(const char* name, const Weight& weight, DType dtype, Dims shape,
+                            bool takes_column_order) {
+  const auto matches = [](int64_t wanted, int64_t size) {
+    return wanted == kAny || wanted == size;
+  };
+  const Dims own = weight.shape();
+  if (weight.dtype() != dtype ||
+      !std::equal(shape.begin(), shape.end(), own.begin(), own.end(), matches)) {
+    return Mismatch(name, weight.outline(), dtype, shape);
+  }
+  if (takes_column_order || weight.encoded().column_order == nullptr) return absl::OkStatus();
+  return Invalid(name, " has a column order, which only Linear takes");
+}
+
+int64_t DecodedSlabRows(DType dtype, int64_t rows, int64_t inputs) {
+  constexpr int64_t kSlabBytes = 32 << 20;
+  constexpr int64_t kStep = 256;
+  const auto row_bytes = inputs * static_cast<int64_t>(SizeOf(dtype));
+  const int64_t most = std::max<int64_t>(kSlabBytes / row_bytes / kStep * kStep, 4096);
+  const int64_t slabs = (rows + most - 1) / most;
+  return std::min(rows, ((rows + slabs - 1) / slabs + kStep - 1) / kStep * kStep);
+}
+
+int64_t DecodedSlabExperts(DType dtype, int64_t experts, int64_t outputs, int64_t inputs) {
+  // Few of an expert's tiles are full, so a slab needs more of them.
+  constexpr int64_t kSlabBytes = 128 << 20;
+  return std::clamp<int64_t>(kSlabBytes / (outputs * inputs * static_cast<int64_t>(SizeOf(dtype))),
+                             1, experts);
+}
+
+size_t DecodingScratchBytes(DType dtype, Dims shape) {
+  if (!CanEncode(dtype, shape, WeightFormat::kInt8)) return 0;
+  const int64_t inputs = shape.back();
+  const int64_t rows = shape.size() == 3
+                           ? shape[1] * DecodedSlabExperts(dtype, shape[0], shape[1], inputs)
+                           : DecodedSlabRows(dtype, MatrixRows(shape), inputs);
+  return static_cast<size_t>(rows * inputs) * SizeOf(dtype);
+}
+
+absl::Status DecodeWeight(StreamView stream, const TensorView& out, const Weight& weight,
+                          SourceLocation where) {
+  const auto run = [&](const Launcher& launcher) -> absl::Status {
+    if (!weight.present()) return Invalid("the weight is absent");
+    if (out.dtype() != weight.dtype() || out.shape() != weight.shape() || !out.contiguous()) {
+      return Invalid("out is ", out.ToString(), ", but must be contiguous and ",
+                     weight.outline().ToString());
+    }
+    REPRISE_RETURN_IF_ERROR(CheckOutput("out", out, {}));
+    if (weight.has_plain_copy()) return absl::OkStatus();
+    return launcher.Launch(
+        &backend::KernelTable::decode_weight,
+        backend::DecodeWeightParams{weight.dtype(), MatrixRows(out.shape()), out.shape().back(),
+                                    weight.encoded(), out.data()});
+  };
+  REPRISE_RETURN_IF_ERROR(
+      RunOperator(stream, "DecodeWeight", std::tie(out, weight.view()), std::tie(), where, run));
+  return weight.has_plain_copy() ? Copy(stream, out.memory(), weight.view().memory(), where)
+                                 : absl::OkStatus();
+}
+
+}  // namespace reprise::ops

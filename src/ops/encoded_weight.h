@@ -1,0 +1,40 @@
+// What the operators that take encoded weights share.
+#ifndef REPRISE_OPS_ENCODED_WEIGHT_H_
+#define REPRISE_OPS_ENCODED_WEIGHT_H_
+
+#include <cstdint>
+#include <functional>
+#include <numeric>
+
+#include "ops/arguments.h"
+#include "ops/launcher.h"
+
+namespace reprise::ops {
+
+absl::Status RefuseWeightInCapture(StreamView stream, SourceLocation where);
+
+// Of a stack of matrices taken as one.
+inline int64_t MatrixRows(Dims shape) {
+  return std::accumulate(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies<>());
+}
+
+// An absent weight for one that is null.
+const Weight& OrAbsent(const Weight* weight);
+
+// CheckTensor, for a weight that may be encoded. Only Linear takes a column order.
+absl::Status CheckEncodable(const char* name, const Weight& weight, DType dtype, Dims shape,
+                            bool takes_column_order = false);
+
+// Null without a plain copy.
+inline const void* PlainDataOf(const Weight& weight) {
+  return weight.has_plain_copy() ? weight.view().data() : nullptr;
+}
+
+// How many of an encoded matrix's rows to decode at once, for a product that needs them plain:
+// enough to keep a device busy, and few enough that its cache holds much of them.
+int64_t DecodedSlabRows(DType dtype, int64_t rows, int64_t inputs);
+int64_t DecodedSlabExperts(DType dtype, int64_t experts, int64_t outputs, int64_t inputs);
+
+}  // namespace reprise::ops
+
+#endif  // REPRISE_OPS_ENCODED_WEIGHT_H_
