@@ -58,7 +58,7 @@ struct CpuEvent {
   EventRecord latest;
 };
 
-using CpuGraph = std::shared_ptr<const CommandList>;
+using CpuGraph = std::shared_ptr<const Program>;
 
 struct CpuExecutable {
   std::mutex mutex;
@@ -296,7 +296,7 @@ class CpuDriver final : public backend::Driver {
     }
     const std::lock_guard lock(recording->mutex);
     recording->open = false;
-    *graph = new CpuGraph(std::make_shared<CommandList>(std::move(recording->commands)));
+    *graph = new CpuGraph(std::make_shared<Program>(std::exchange(recording->commands, {})));
     return {};
   }
 
@@ -334,9 +334,7 @@ class CpuDriver final : public backend::Driver {
   Result Launch(ExecutableHandle executable, StreamHandle stream) override {
     auto& state = *static_cast<CpuExecutable*>(executable);
     const std::lock_guard lock(state.mutex);
-    const auto replay = [commands = state.graph.get()](Team& team) {
-      for (const Command& command : *commands) command(team);
-    };
+    const auto replay = [program = state.graph.get()](Team& team) { program->Run(team); };
     // As on a GPU, launches of one executable never overlap.
     QueueOf(stream).WaitFor(state.last_launch);
     state.last_launch = QueueOf(stream).Push(Command(replay), state.graph);

@@ -5,6 +5,28 @@
 
 namespace reprise::cpu {
 
+Program::Program(const CommandList& commands) {
+  steps_.reserve(commands.size());
+  for (const Command& command : commands) steps_.push_back({{}, command});
+  Forecast later;
+  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
+    step->later = later;
+    if (step->command.reads().tasks > 0) later = step->command.reads();
+  }
+}
+
+void Program::Run(Team& team) const {
+  for (const Step& step : steps_) {
+    // A model's weights flush the steps from every cache between one replay and the next.
+    const char* const next = reinterpret_cast<const char*>(&step + 1);
+    for (size_t at = 0; at < sizeof(Step) && &step != &steps_.back(); at += 64) {
+      __builtin_prefetch(next + at);
+    }
+    Team::Expect(step.later);
+    step.command(team);
+  }
+}
+
 bool Milestone::Reached() const { return queue == nullptr || queue->finished_ >= commands; }
 
 void Milestone::Await() const {

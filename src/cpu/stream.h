@@ -21,9 +21,9 @@ namespace reprise::cpu {
 class Command {
  public:
   template <class Function>
-  explicit Command(const Function& function)
-      : run_(
-            [](const void* stored, Team& team) { (*static_cast<const Function*>(stored))(team); }) {
+  explicit Command(const Function& function, const Forecast& reads = {})
+      : run_([](const void* stored, Team& team) { (*static_cast<const Function*>(stored))(team); }),
+        reads_(reads) {
     static_assert(sizeof(Function) <= sizeof(storage_));
     static_assert(alignof(Function) <= alignof(void*));
     static_assert(std::is_trivially_copy_constructible_v<Function> &&
@@ -32,13 +32,32 @@ class Command {
   }
 
   void operator()(Team& team) const { run_(storage_, team); }
+  const Forecast& reads() const { return reads_; }
 
  private:
   void (*run_)(const void* stored, Team& team);
+  Forecast reads_;
   alignas(void*) unsigned char storage_[376] = {};
 };
 
 using CommandList = std::vector<Command>;
+
+// A finished capture. It knows what each command is followed by, so threads can read ahead.
+class Program {
+ public:
+  explicit Program(const CommandList& commands);
+
+  size_t size() const { return steps_.size(); }
+  void Run(Team& team) const;
+
+ private:
+  struct Step {
+    Forecast later;
+    Command command;
+  };
+
+  std::vector<Step> steps_;
+};
 
 // The commands of every stream in a capture. The order of enqueueing satisfies each wait among
 // those streams, so a replay needs no events.
@@ -105,8 +124,8 @@ class Queue : public std::enable_shared_from_this<Queue> {
 
 // Queues or records `function`, which takes a Team&, on a native stream handle.
 template <class Function>
-backend::Result Submit(void* stream, const Function& function) {
-  static_cast<Queue*>(stream)->Submit(Command(function));
+backend::Result Submit(void* stream, const Function& function, const Forecast& reads = {}) {
+  static_cast<Queue*>(stream)->Submit(Command(function, reads));
   return {};
 }
 

@@ -1,7 +1,10 @@
 #include "cpu/team.h"
 
 #include <atomic>
+#include <map>
+#include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "support/test_support.h"
@@ -55,6 +58,44 @@ TEST(TeamTest, EveryHelperTakesPart) {
     for (++arrived; arrived < kTeamSize;) std::this_thread::yield();
   });
   EXPECT_EQ(threads, (1 << kTeamSize) - 1);
+}
+
+TEST(TeamTest, EachThreadHasOneFirstRun) {
+  for (int64_t count = 1; count < 300; ++count) {
+    int runs[kTeamSize] = {};
+    StartedTeam().Run(count, [&](int64_t, int64_t, int thread) {
+      EXPECT_EQ(Team::InFirstRun(), runs[thread]++ == 0);
+    });
+  }
+}
+
+TEST(TeamTest, OthersTakeWhatAStalledThreadHasNotClaimed) {
+  constexpr int64_t kTasks = 1000;
+  std::atomic<int64_t> done{0};
+  StartedTeam().Run(kTasks, [&](int64_t begin, int64_t end, int) {
+    done += end - begin;
+    while (begin == 0 && done < kTasks) std::this_thread::yield();
+  });
+  EXPECT_EQ(done, kTasks);
+}
+
+TEST(TeamTest, RunsMoreTasksThanAWordCounts) {
+  constexpr int64_t kTasks = (int64_t{1} << 33) + 5;
+  std::mutex mutex;
+  std::map<int64_t, int64_t> runs;
+  StartedTeam().Run(kTasks, [&](int64_t begin, int64_t end, int) {
+    const std::lock_guard lock(mutex);
+    EXPECT_TRUE(runs.emplace(begin, end).second);
+  });
+  int64_t next = 0;
+  for (const auto& [begin, end] : runs) EXPECT_EQ(std::exchange(next, end), begin);
+  EXPECT_EQ(next, kTasks);
+}
+
+TEST(TeamTest, AForecastNeedNotBeOfValidMemory) {
+  Team::Expect({nullptr, 1000, 4096, int64_t{1} << 40});
+  for (int64_t count = 0; count < 50; ++count) ExpectEachTaskRunsOnce(StartedTeam(), count);
+  Team::Expect({});
 }
 
 TEST(TeamTest, HelpersThatNeverRunHoldNothingUp) {
