@@ -47,11 +47,16 @@ GraphState::~GraphState() {
     // A raw kernel may use a kept buffer without having declared it.
     for (const Buffer& buffer : kept_buffers_) HoldBackFor(*stream, buffer);
   }
-  kept_alive_.push_back(std::make_shared<std::vector<Segment>>(std::move(earlier_segments_)));
-  kept_alive_.push_back(std::move(launched_));
-  kept_alive_.push_back(std::move(native_));
-  device().RetireGraph(std::make_shared<std::vector<std::shared_ptr<void>>>(std::move(kept_alive_)),
-                       std::move(stream));
+  // What it keeps alive goes last: NCCL's communicator waits for the graphs that use it.
+  struct Remains {
+    std::vector<std::shared_ptr<void>> kept_alive;
+    std::vector<Segment> segments;
+    std::shared_ptr<NativeGraph> launched, native;
+  };
+  device().RetireGraph(
+      std::make_shared<Remains>(Remains{std::move(kept_alive_), std::move(earlier_segments_),
+                                        std::move(launched_), std::move(native_)}),
+      std::move(stream));
 }
 
 void GraphState::Track(Block& block) {
