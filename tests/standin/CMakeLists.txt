@@ -2,8 +2,9 @@
 find_package(Boost 1.65 REQUIRED COMPONENTS context)
 
 add_library(reprise_standin_core OBJECT
-            core/copies.cc core/devices.cc core/events.cc core/fiber.cc core/gemm.cc core/graphs.cc
-            core/grid.cc core/memory.cc core/profile.cc core/queue.cc core/state.cc core/streams.cc)
+            core/collectives.cc core/copies.cc core/devices.cc core/events.cc core/fiber.cc
+            core/gemm.cc core/graphs.cc core/grid.cc core/memory.cc core/profile.cc core/queue.cc
+            core/state.cc core/streams.cc)
 reprise_configure_target(reprise_standin_core)
 target_include_directories(reprise_standin_core PUBLIC . core/include)
 target_link_libraries(reprise_standin_core PUBLIC Boost::context Threads::Threads ${CMAKE_DL_LIBS})
