@@ -7,6 +7,20 @@ target_link_libraries(operator_benchmark PRIVATE reprise::ops nlohmann_json::nlo
 # Only replays are timed, so this code's own speed does not count.
 target_compile_options(operator_benchmark PRIVATE -O1)
 
+# build/bin/collective_benchmark: collectives beside the bare calls. See docs/parallel.md.
+reprise_add_executable(collective_benchmark collectives.cc)
+target_link_libraries(collective_benchmark PRIVATE reprise::comm)
+if(TARGET reprise_cuda_collectives)
+  _reprise_get(cuda COLLECTIVES_FILE COLLECTIVES_HEADERS)
+  target_compile_definitions(collective_benchmark PRIVATE REPRISE_HAVE_NCCL)
+  target_include_directories(collective_benchmark SYSTEM PRIVATE "${COLLECTIVES_HEADERS}")
+  target_link_libraries(collective_benchmark PRIVATE "${COLLECTIVES_FILE}" CUDA::cudart)
+endif()
+if(TARGET reprise_mpi_transport)
+  target_compile_definitions(collective_benchmark PRIVATE REPRISE_HAVE_MPI)
+  target_link_libraries(collective_benchmark PRIVATE MPI::MPI_CXX)
+endif()
+
 # build/bin/runtime_benchmark: Reprise's calls beside those of its peers. See docs/benchmarks.md.
 find_package(benchmark 1.6 REQUIRED)
 

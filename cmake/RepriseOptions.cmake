@@ -6,7 +6,7 @@ if(REPRISE_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
-option(REPRISE_BUILD_OPS "Build reprise::ops and the kernel plug-ins" ON)
+option(REPRISE_BUILD_OPS "Build reprise::ops, reprise::comm and their plug-ins" ON)
 cmake_dependent_option(REPRISE_BUILD_DECODE "Build reprise::decode and the reprise tool" ON
                        REPRISE_BUILD_OPS OFF)
 cmake_dependent_option(REPRISE_BUILD_EXAMPLES "Build the examples" ${REPRISE_IS_TOP_LEVEL}
@@ -17,6 +17,10 @@ option(REPRISE_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 
 option(REPRISE_BUILD_CUDA_AT_10_2
        "Also build cuda plug-ins that make only the calls of CUDA 10.2, in lib/reprise-10.2" OFF)
+
+set(REPRISE_WITH_MPI AUTO CACHE STRING "Build the MPI plug-in: AUTO, ON or OFF")
+set(REPRISE_WITH_NCCL AUTO CACHE STRING "Build plug-ins for NCCL and MCCL: AUTO, ON or OFF")
+set_property(CACHE REPRISE_WITH_MPI REPRISE_WITH_NCCL PROPERTY STRINGS AUTO ON OFF)
 
 # `alias` is InfiniRT's name for the same switch.
 macro(reprise_vendor_option name vendor alias)

@@ -3,7 +3,7 @@
 
 # reprise_describe_sdk(<name> <keyword> <value>...) makes a vendor known.
 function(reprise_describe_sdk name)
-  set(single COMPILER HEADER RUNTIME BLAS SUBDIRECTORY HOST_FLAG_PREFIX)
+  set(single COMPILER HEADER RUNTIME BLAS COLLECTIVES SUBDIRECTORY HOST_FLAG_PREFIX)
   set(multiple VARIABLES PATHS LANGUAGE_FLAGS ARCHITECTURE_FLAGS ARCHITECTURES INCLUDE_DIRECTORIES
                FOREIGN_FILES)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "${single}" "${multiple}")

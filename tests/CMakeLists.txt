@@ -69,6 +69,16 @@ function(reprise_add_test name)
   endforeach()
 endfunction()
 
+# REPRISE_MPIRUN takes the number of ranks next. The settings keep Open MPI to loopback, whatever the
+# user and the number of cores, and spare it the search for other networks.
+if(TARGET reprise_mpi_transport AND MPIEXEC_EXECUTABLE)
+  set(REPRISE_MPIRUN "${MPIEXEC_EXECUTABLE}" ${MPIEXEC_NUMPROC_FLAG})
+  set(REPRISE_MPI_ENVIRONMENT OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+      OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_plm=isolated OMPI_MCA_pml=ob1
+      OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo
+      OMPI_MCA_osc=pt2pt OMPI_MCA_odls_base_sigkill_timeout=0)
+endif()
+
 add_subdirectory(standin)
 include(standin_plugins.cmake)
 add_subdirectory(runtime)
@@ -76,6 +86,7 @@ add_subdirectory(conformance)
 add_subdirectory(cpu)
 if(REPRISE_BUILD_OPS)
   add_subdirectory(ops)
+  add_subdirectory(comm)
   add_subdirectory(examples)
   add_subdirectory(vendors)
 endif()

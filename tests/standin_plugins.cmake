@@ -23,7 +23,16 @@ if(REPRISE_BUILD_OPS)
   _reprise_gpu_sources(host sources)
   _reprise_gpu_sources(device device_sources)
   reprise_add_standin_plugin(kernels ${sources} ${device_sources})
-  list(APPEND parts kernels)
+  reprise_add_standin_plugin(collectives "${PROJECT_SOURCE_DIR}/src/gpu/collectives.cc")
+  target_compile_definitions(reprise_standin_collectives PRIVATE REPRISE_GPU_CCL=nccl
+                             REPRISE_GPU_CCL_LEVEL=3)
+  target_link_libraries(reprise_standin_collectives PRIVATE reprise_standin_cuda_collectives)
+  list(APPEND parts kernels collectives)
+endif()
+if(TARGET reprise_mpi_transport)
+  file(MAKE_DIRECTORY "${REPRISE_STANDIN_PLUGINS}")
+  file(CREATE_LINK ../../lib/reprise/libreprise_mpi_transport.so
+       "${REPRISE_STANDIN_PLUGINS}/libreprise_mpi_transport.so" SYMBOLIC)
 endif()
 
 # How a test configures another project with this one's tools and libraries.
@@ -59,7 +68,7 @@ function(reprise_add_standin_tree name)
     CMAKE_ARGS -C "${REPRISE_SAME_TOOLS}" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DREPRISE_BUILD_TESTS=OFF
                -DREPRISE_BUILD_DECODE=OFF -DREPRISE_BUILD_OPS=${REPRISE_BUILD_OPS}
                -DREPRISE_WARNINGS_AS_ERRORS=${REPRISE_WARNINGS_AS_ERRORS} -DREPRISE_WITH_CUDA=OFF
-               ${arg_OPTIONS}
+               -DREPRISE_WITH_MPI=OFF ${arg_OPTIONS}
     BUILD_COMMAND "${CMAKE_COMMAND}" --build . --parallel 2 --target ${targets})
   add_dependencies(reprise_standin_plugins reprise_standin_tree_${name})
 endfunction()

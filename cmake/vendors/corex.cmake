@@ -6,6 +6,7 @@ reprise_describe_sdk(corex
   HEADER cuda_runtime.h
   RUNTIME cudart
   BLAS cublas
+  COLLECTIVES nccl
   LANGUAGE_FLAGS "-x ivcore --cuda-path=<root>" "-x cuda --cuda-path=<root>"
   ARCHITECTURE_FLAGS --cuda-gpu-arch=<arch>
   ARCHITECTURES ivcore11 ivcore10 ivcore20)

@@ -8,6 +8,7 @@ reprise_describe_sdk(cuda
   HEADER cuda_runtime.h
   RUNTIME cudart
   BLAS cublas
+  COLLECTIVES nccl
   HOST_FLAG_PREFIX -Xcompiler=
   LANGUAGE_FLAGS "-x cu"
   ARCHITECTURE_FLAGS "-gencode=arch=compute_<arch>,code=sm_<arch> -gencode=arch=compute_<arch>,code=compute_<arch>"

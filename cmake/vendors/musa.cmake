@@ -6,6 +6,7 @@ reprise_describe_sdk(musa
   HEADER musa_runtime.h
   RUNTIME musart
   BLAS mublas
+  COLLECTIVES mccl
   LANGUAGE_FLAGS "-x musa -mtgpu"
   ARCHITECTURE_FLAGS --offload-arch=<arch> --cuda-gpu-arch=<arch>
   ARCHITECTURES mp_31 mp_22 mp_21)

@@ -7,6 +7,7 @@ reprise_describe_sdk(qy
   HEADER cuda_runtime.h
   RUNTIME curt
   BLAS cublas
+  COLLECTIVES nccl
   LANGUAGE_FLAGS "-x cuda --cuda-path=<root>"
   ARCHITECTURE_FLAGS --cuda-gpu-arch=<arch> --offload-arch=<arch>
   ARCHITECTURES dlgput64 dlgpux64)

@@ -47,6 +47,16 @@ if(NOT REPRISE_BUILD_OPS)
   return()
 endif()
 
+_reprise_add_collectives(cuda)
+if(TARGET reprise_cuda_collectives)
+  reprise_configure_target(reprise_cuda_collectives)
+  target_include_directories(reprise_cuda_collectives SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  set_target_properties(reprise_cuda_collectives PROPERTIES
+                        LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/reprise")
+  install(TARGETS reprise_cuda_collectives LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/reprise)
+  add_dependencies(reprise_comm reprise_cuda_collectives)
+endif()
+
 reprise_add_device_objects(reprise_cuda_portable ${device_sources})
 # These need compute capability 9.0, whatever the portable kernels are built for.
 file(GLOB tuned_sources CONFIGURE_DEPENDS kernels/*.cu)

@@ -1,0 +1,7 @@
+reprise_add_library(comm
+  collective_call.cc communicator.cc group.cc group_state.cc library_link.cc placement.cc set_up.cc
+  shared_graph_cache.cc thread_transport.cc)
+target_link_libraries(reprise_comm PUBLIC reprise::ops
+                      PRIVATE absl::cleanup absl::flat_hash_map absl::hash PkgConfig::hwloc
+                              Threads::Threads)
+set_target_properties(reprise_comm PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

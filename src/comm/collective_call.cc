@@ -1,0 +1,123 @@
+#include "comm/collective_call.h"
+
+#include "reprise/copy.h"
+#include "reprise/enqueue.h"
+#include "reprise/graph.h"
+#include "reprise/ops/arithmetic.h"
+#include "reprise/ops/convert.h"
+#include "runtime/access.h"
+#include "runtime/capture_state.h"
+#include "runtime/stream_state.h"
+
+namespace reprise::comm {
+namespace {
+
+using SharedState = std::shared_ptr<CommunicatorState>;
+
+backend::Collective OnMemory(backend::Collective collective, const BufferView& dst,
+                             const BufferView& src) {
+  collective.dst = dst.data();
+  collective.src = src.data();
+  return collective;
+}
+
+absl::Status CallLibrary(LibraryLink& library, StreamView stream, const CollectiveCall& call) {
+  const backend::Collective collective = OnMemory(call.collective, call.dst, call.src);
+  const auto arguments = [&] {
+    return GraphKey(collective.dtype, collective.reduction, collective.from, collective.to);
+  };
+  const auto launch = [&](void* native) { return library.Run(call.name, collective, native); };
+  return Enqueue(stream, call.name, {call.dst, call.src}, arguments, launch, call.where);
+}
+
+absl::Status CallOnHost(GroupState& group, StreamView stream, const CollectiveCall& call) {
+  using Kind = backend::Collective::Kind;
+  const Kind kind = call.collective.kind;
+  const Device device = stream.device();
+  const bool stages = !device.Supports(Feature::kHostAddressable);
+  const bool is_root = kind == Kind::kBroadcast && call.collective.from == group.rank();
+  BufferView dst = call.dst;
+  BufferView src = call.src;
+  Buffer pinned_dst;
+  Buffer pinned_src;
+  // MPI's own way to scatter in place differs, so there even the CPU copies its input.
+  if (stages || (kind == Kind::kReduceScatter &&
+                 static_cast<size_t>(static_cast<char*>(dst.data()) -
+                                     static_cast<char*>(src.data())) < src.size())) {
+    REPRISE_ASSIGN_OR_RETURN(pinned_src, Buffer::AllocatePinned(device, src.size(), call.where));
+    src = pinned_src;
+    if (kind != Kind::kBroadcast || is_root) {
+      REPRISE_RETURN_IF_ERROR(Copy(stream, src, call.src, call.where));
+    }
+  }
+  if (stages && (kind == Kind::kAllReduce || kind == Kind::kBroadcast)) {
+    dst = src;
+  } else if (stages) {
+    REPRISE_ASSIGN_OR_RETURN(pinned_dst, Buffer::AllocatePinned(device, dst.size(), call.where));
+    dst = pinned_dst;
+  }
+  // This rank's own work may take any time. If it has stalled, the others time out.
+  REPRISE_RETURN_IF_ERROR(stream.Synchronize(call.where));
+  const GroupState::Deadline deadline(group, call.name);
+  REPRISE_RETURN_IF_ERROR(group.Run(OnMemory(call.collective, dst, src)));
+  return stages && !is_root ? Copy(stream, call.dst, dst, call.where) : absl::OkStatus();
+}
+
+absl::Status QueueDirectly(const SharedState& state, StreamView stream,
+                           const CollectiveCall& call) {
+  if (state->mode == CollectiveMode::kGraphNodes) {
+    const internal::StreamState& queue = internal::Access::State(stream);
+    if (const auto capture = queue.capturing() ? queue.capture() : nullptr) {
+      capture->KeepAlive(state);
+    }
+    return CallLibrary(*state->library, stream, call);
+  }
+  const auto section = [state, call](StreamView on, absl::Span<const BufferView> buffers) {
+    const CollectiveCall now = {call.name, call.collective, buffers[0], buffers[1], call.where};
+    if (state->library != nullptr) return CallLibrary(*state->library, on, now);
+    GroupState& group = GroupState::Of(state->group);
+    const absl::Status status = CallOnHost(group, on, now);
+    return status.ok() ? status : group.Fail(status);
+  };
+  return EagerSection(stream, call.name, {call.dst, call.src}, section, call.where);
+}
+
+// For a dtype or an average that the link lacks.
+absl::Status QueueInF32(const SharedState& state, StreamView stream, CollectiveCall call) {
+  backend::Collective& collective = call.collective;
+  const auto inputs = static_cast<int64_t>(collective.src_count);
+  const auto outputs = static_cast<int64_t>(collective.dst_count);
+  const TensorView y(call.dst, collective.dtype, {outputs});
+  const TensorView x(call.src, collective.dtype, {inputs});
+  REPRISE_ASSIGN_OR_RETURN(const Tensor wide,
+                           Tensor::Allocate(stream, DType::kF32, {inputs}, call.where));
+  REPRISE_RETURN_IF_ERROR(ops::Convert(stream, wide, x, call.where));
+  const TensorView total =
+      wide.view().Slice(0, inputs == outputs ? 0 : state->group.rank() * outputs, outputs);
+  const bool averages = collective.reduction == Reduction::kAverage;
+  if (averages) collective.reduction = Reduction::kSum;
+  collective.dtype = DType::kF32;
+  call.dst = total.memory();
+  call.src = wide.memory();
+  REPRISE_RETURN_IF_ERROR(QueueDirectly(state, stream, call));
+  if (averages) {
+    REPRISE_RETURN_IF_ERROR(
+        ops::Divide(stream, total, total, static_cast<float>(state->group.size()), call.where));
+  }
+  return ops::Convert(stream, y, total, call.where);
+}
+
+}  // namespace
+
+absl::Status QueueCollective(const SharedState& state, StreamView stream,
+                             const CollectiveCall& call) {
+  const backend::Collective& collective = call.collective;
+  const bool direct = state->library != nullptr
+                          ? state->library->CanReduce(collective.dtype, collective.reduction)
+                          : SizeOf(collective.dtype) == sizeof(float) &&
+                                collective.reduction != Reduction::kAverage;
+  return direct || !collective.reduces() ? QueueDirectly(state, stream, call)
+                                         : QueueInF32(state, stream, call);
+}
+
+}  // namespace reprise::comm

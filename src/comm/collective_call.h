@@ -1,0 +1,39 @@
+// From a checked collective to the library or the group's own link, in or out of a capture.
+#ifndef REPRISE_COMM_COLLECTIVE_CALL_H_
+#define REPRISE_COMM_COLLECTIVE_CALL_H_
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "comm/library_link.h"
+#include "reprise/comm/communicator.h"
+
+namespace reprise::comm {
+
+struct CommunicatorState {
+  CommunicatorState(Group own_group, Device own_device)
+      : group(std::move(own_group)), device(own_device) {}
+
+  const Group group;
+  const Device device;
+  int ranks_sharing_memory = 1;
+  CollectiveMode mode = CollectiveMode::kStaged;
+  std::string description;
+  std::unique_ptr<LibraryLink> library;  // Null for kStaged.
+};
+
+struct CollectiveCall {
+  const char* name;
+  backend::Collective collective;  // Without its pointers.
+  BufferView dst;
+  BufferView src;
+  SourceLocation where;
+};
+
+absl::Status QueueCollective(const std::shared_ptr<CommunicatorState>& state, StreamView stream,
+                             const CollectiveCall& call);
+
+}  // namespace reprise::comm
+
+#endif  // REPRISE_COMM_COLLECTIVE_CALL_H_
