@@ -12,7 +12,8 @@
 namespace reprise::ops {
 namespace {
 
-constexpr size_t kEncodingChunkBytes = size_t{16} << 20;
+// Under 1 MiB, so that the pool does not take it from a range reserved for the weights.
+constexpr size_t kEncodingChunkBytes = size_t{768} << 10;
 
 // Where the planes of an encoded weight lie in its one buffer.
 struct EncodedLayout {

@@ -186,16 +186,18 @@ absl::Status PrintResult(const BenchFlags& flags, const decode::Model& model,
   const std::string& name = flags.shape.empty() ? flags.model.name : flags.shape;
   const Device device = model.device();
   if (!flags.json) {
-    return Print(absl::StrFormat("%s, %s, batch %d, on %s (%s)\n%s", name, DTypeName(plan.dtype),
+    return Print(absl::StrFormat("%s, %s, batch %d, on %s (%s)\n%s", name, DescribeTypes(model),
                                  plan.max_batch, device.name(), device.properties().name, text));
   }
   figures.update({{"model", name},
                   {"device", device.name()},
                   {"device_name", std::string(device.properties().name)},
                   {"dtype", DTypeName(plan.dtype)},
+                  {"weights", WeightsLabel(model)},
                   {"batch", plan.max_batch},
                   {"prefill_chunk", plan.prefill_chunk},
                   {"weight_bytes", plan.weight_bytes},
+                  {"packed_copy_bytes", plan.packed_copy_bytes},
                   {"kv_bytes", plan.kv_bytes},
                   {"state_bytes", plan.state_bytes}});
   return PrintJson(figures);
@@ -245,6 +247,7 @@ absl::Status RunBench(const BenchFlags& flags) {
   const std::vector<Arrival> arrivals = ArrivalsFor(flags);
   REPRISE_ASSIGN_OR_RETURN(const decode::Model model,
                            LoadBenchModel(flags, device, folder, arrivals));
+  NoteWeights(model);
   std::vector<decode::Request> requests =
       RandomRequests(flags, arrivals, model.config().vocabulary);
   if (flags.mixed) {

@@ -160,6 +160,7 @@ absl::Status RunGenerate(const GenerateFlags& flags) {
   if (!flags.requests) REPRISE_RETURN_IF_ERROR(orders[0].error);
   REPRISE_ASSIGN_OR_RETURN(const decode::Model model, decode::Model::Load(device, folder, limits));
 
+  NoteWeights(model);
   if (!model.defaults().ignored_settings.empty()) {
     PrintNote("note: decoding without these settings of the model, which are not implemented: " +
               absl::StrJoin(model.defaults().ignored_settings, ", "));
@@ -176,8 +177,8 @@ absl::Status RunGenerate(const GenerateFlags& flags) {
       const std::string summary,
       flags.requests ? CompleteAll(engine, orders)
                      : CompleteOne(engine, orders[0], flags.json, options.tokenizer.has_value()));
-  PrintNote(absl::StrFormat("%s, %s: %s (%s)", device.name(), DTypeName(model.plan().dtype),
-                            summary, DescribeGraphs(engine.stats().graphs)));
+  PrintNote(absl::StrFormat("%s, %s: %s (%s)", device.name(), DescribeTypes(model), summary,
+                            DescribeGraphs(engine.stats().graphs)));
   return absl::OkStatus();
 }
 

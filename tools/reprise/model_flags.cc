@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "flags.h"
 #include "output.h"
@@ -44,9 +45,15 @@ void ModelFlags::AddTo(CLI::App& app) {
   AddChoice<GraphMode>(
       app, "--graphs", graphs, "auto replays where it can; on makes a failed capture an error",
       {{"auto", GraphMode::kAuto}, {"on", GraphMode::kOn}, {"off", GraphMode::kOff}});
-  app.add_option("--weights", "How weights are held; both keep them as plain matrices")
-      ->type_name("auto|plain")
-      ->check(CLI::IsMember({"auto", "plain"}).description(""));
+  using decode::WeightFormat;
+  AddChoice<std::optional<WeightFormat>>(
+      app, "--weights", options.weights,
+      "auto and packed (12-bit bf16) change no weight; int8 and int4 round them while loading",
+      {{"auto", std::nullopt},
+       {"plain", WeightFormat::kPlain},
+       {"packed", WeightFormat::kPacked},
+       {"int8", WeightFormat::kInt8},
+       {"int4", WeightFormat::kInt4}});
   AddNumber<int64_t>(
       app, "--max-context", options.max_context,
       "The most tokens in a sequence (default: what the run needs, up to the model's)", 1,
@@ -88,6 +95,26 @@ decode::ModelOptions ModelFlags::SizedFor(const decode::ModelConfig& config,
   sized.max_batch = std::max<int64_t>(sized.max_batch, 1);
   sized.kv_pages = std::max<int64_t>(sized.kv_pages, 1);
   return sized;
+}
+
+std::string WeightsLabel(const decode::Model& model) {
+  return absl::StrCat(decode::WeightFormatName(model.plan().weight_format),
+                      model.plan().packed_copy_bytes != 0 ? "+packed" : "");
+}
+
+std::string DescribeTypes(const decode::Model& model) {
+  const std::string label = WeightsLabel(model);
+  return absl::StrCat(DTypeName(model.plan().dtype),
+                      label == "plain" ? "" : " with " + label + " weights");
+}
+
+void NoteWeights(const decode::Model& model) {
+  if (const size_t bytes = model.plan().packed_copy_bytes; bytes != 0) {
+    PrintNote(absl::StrFormat(
+        "note: keeping a lossless packed copy of the weights (%.1f MB), which small batches read "
+        "faster; --weights plain or packed keeps one copy",
+        bytes / 1e6));
+  }
 }
 
 }  // namespace reprise::tool

@@ -33,6 +33,13 @@ struct ModelFlags {
   decode::ModelOptions options;
 };
 
+// The format that the model runs in: its name, or "plain+packed" with a packed copy.
+std::string WeightsLabel(const decode::Model& model);
+// "bf16", or "bf16 with int4 weights".
+std::string DescribeTypes(const decode::Model& model);
+// Tells stderr of any memory or format that the flags would not lead one to expect.
+void NoteWeights(const decode::Model& model);
+
 }  // namespace reprise::tool
 
 #endif  // REPRISE_TOOLS_REPRISE_MODEL_FLAGS_H_

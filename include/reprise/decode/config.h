@@ -17,6 +17,7 @@ namespace reprise::decode {
 
 using ops::RopeConfig;
 using ops::RopeKind;
+using ops::WeightFormat;
 
 // What carries information along the sequence in a layer.
 enum class Mixer : uint8_t { kAttention, kWindowAttention, kDeltaNet };

@@ -24,10 +24,16 @@ inline constexpr int64_t kMaxContext = int64_t{1} << 24;
 
 inline int64_t PagesFor(int64_t tokens) { return (tokens + kPageTokens - 1) / kPageTokens; }
 
+// "plain", "packed", "int8" or "int4".
+const char* WeightFormatName(WeightFormat format);
+
 // The limits belong to the model, so that one that will not fit is refused before it is read.
 struct ModelOptions {
   std::optional<DType>
       dtype;  // Of weights, activations and the KV cache. Default: the checkpoint's.
+  // How the large matrices are held; see docs/weights.md. The default changes no weight, and on a
+  // GPU with memory to spare keeps a packed copy of bf16 ones too, which small batches read.
+  std::optional<WeightFormat> weights;
   // The most tokens in one request, prompt and output together. 0: the model's own, up to 8,192.
   int64_t max_context = 0;
   int64_t max_batch = 32;  // The most requests that run at once.
@@ -48,6 +54,7 @@ struct MemoryPlan {
   }
 
   DType dtype = DType::kF32;
+  WeightFormat weight_format = WeightFormat::kPlain;  // Of the layers, apart from a packed copy.
   int64_t max_context = 0;
   int64_t max_batch = 0;
   int64_t prefill_chunk = 0;
@@ -55,7 +62,8 @@ struct MemoryPlan {
   int64_t kv_pages = 0;
   size_t kv_bytes_per_token = 0;  // Of the layers with attention.
   size_t weight_bytes = 0;
-  size_t expert_bytes = 0;  // The part of the weights that a router chooses among.
+  size_t packed_copy_bytes = 0;  // The part of the weights that repeats plain ones.
+  size_t expert_bytes = 0;       // The part of the weights that a router chooses among.
   // What one token reads. Leaves out the experts not chosen, and tables of which it reads one row.
   size_t weight_bytes_per_step = 0;
   size_t rope_bytes = 0;

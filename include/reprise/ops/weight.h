@@ -56,7 +56,7 @@ class Weight {
   // Queues work that writes `rows`: those from `first_row` on, of the tensor taken as one matrix.
   using FillRows = absl::FunctionRef<absl::Status(int64_t first_row, const TensorView& rows)>;
 
-  // Encodes a few megabytes at a time, so the plain tensor never exists. `fill` may be asked for a
+  // Encodes under a megabyte at a time, so the plain tensor never exists. `fill` may be asked for a
   // row again. The weight stays plain unless CanEncode, or if packing would save under an eighth.
   static absl::StatusOr<Weight> CreateEncoded(StreamView stream, DType dtype, Dims shape,
                                               const WeightEncoding& encoding, FillRows fill,

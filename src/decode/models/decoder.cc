@@ -143,7 +143,7 @@ class LayerPass {
 
   absl::StatusOr<TensorView> MixerInput(const LayerWeights& layer) const {
     const ops::Weight& weight = layer.mixer_input.weight;
-    const TensorView input = Matrix(activations_.mixer_input, weight.view().dim(0));
+    const TensorView input = Matrix(activations_.mixer_input, weight.shape()[0]);
     ops::LinearOptions options;
     options.norm = NormOf(config_, layer.mixer_norm);
     options.bias = &layer.mixer_input.bias;

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/strings/str_format.h"
+#include "decode/models/encodings.h"
 #include "decode/models/sizes.h"
 #include "reprise/ops/inventory.h"
 #include "reprise/ops/penalties.h"
@@ -98,15 +99,7 @@ std::string DescribeBytes(size_t bytes) {
 
 void PlanWeights(const ModelConfig& config, const std::vector<WeightSpec>& specs,
                  MemoryPlan& plan) {
-  for (const WeightSpec& spec : specs) {
-    const size_t bytes = spec.bytes(plan.dtype);
-    plan.weight_bytes += bytes;
-    if (spec.use == WeightUse::kWhole) plan.weight_bytes_per_step += bytes;
-    if (spec.use == WeightUse::kChosenExperts) {
-      plan.expert_bytes += bytes;
-      plan.weight_bytes_per_step += bytes / config.experts.count * config.experts.per_token;
-    }
-  }
+  for (const WeightSpec& spec : specs) plan.weight_bytes += spec.bytes(plan.dtype);
   if (!config.rope) return;
   const size_t tables = PassesShortRope(config, plan.max_context) ? 2 : 1;
   plan.rope_bytes = tables * plan.max_context * RotarySize(config) * sizeof(float);
@@ -175,6 +168,18 @@ void PlanPasses(Device device, const ModelConfig& config, int64_t chunk, int64_t
                        plan.scoring_chunk * logits_bytes + workspace;
 }
 
+// The copy comes last and from what is left over, so nothing else is the smaller for it.
+void PlanPackedCopy(const std::vector<WeightSpec>& specs, size_t available, MemoryPlan& plan) {
+  size_t bytes = 0;
+  for (const WeightSpec& spec : specs) {
+    if (GainsFromPackedCopy(spec, plan.dtype))
+      bytes += spec.bytes(plan.dtype, {WeightFormat::kPacked});
+  }
+  if (bytes > (available - plan.total_bytes()) / 2) return;
+  plan.packed_copy_bytes = bytes;
+  plan.weight_bytes += bytes;
+}
+
 absl::Status CheckPlanFits(Device device, const MemoryPlan& plan, size_t available) {
   if (plan.total_bytes() <= available) return absl::OkStatus();
   const char* advice = "use a smaller model, or a device with more memory free";
@@ -196,9 +201,6 @@ absl::Status CheckPlanFits(Device device, const MemoryPlan& plan, size_t availab
 absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
                                       const std::vector<WeightSpec>& specs,
                                       const ModelOptions& options) {
-  if (!options.dtype || !IsFloat(*options.dtype)) {
-    return Error(Code::kInvalidArgument, "a model's dtype must be f32, f16 or bf16");
-  }
   // RoPE is defined at any position, but a learned table ends.
   const int64_t reach = config.rope ? kMaxContext : std::min(config.context, kMaxContext);
   REPRISE_RETURN_IF_ERROR(CheckLimit("max_context", options.max_context, 0, reach));
@@ -217,7 +219,31 @@ absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
   PlanPasses(device, config, options.prefill_chunk, most_pages, available, plan);
   REPRISE_RETURN_IF_ERROR(CheckPlanFits(device, plan, available));
   GrowKvCache(device, most_pages, available, plan);
+  if (!options.weights && !device.Supports(Feature::kHostAddressable)) {
+    PlanPackedCopy(specs, available, plan);
+  }
   return plan;
+}
+
+void CountMadeWeights(const ModelConfig& config, const std::vector<WeightSpec>& specs,
+                      MemoryPlan& plan) {
+  plan.weight_bytes = plan.packed_copy_bytes = 0;
+  for (const WeightSpec& spec : specs) {
+    const ops::Weight& weight = *spec.target;
+    const size_t encoded = weight.encoded_memory().size();
+    plan.weight_bytes += weight.bytes();
+    if (weight.has_plain_copy()) {
+      plan.packed_copy_bytes += encoded;
+    } else if (spec.role == WeightRole::kProjection) {
+      plan.weight_format = std::max(plan.weight_format, weight.format());
+    }
+    const size_t bytes = encoded != 0 ? encoded : weight.bytes();
+    if (spec.use == WeightUse::kWhole) plan.weight_bytes_per_step += bytes;
+    if (spec.use == WeightUse::kChosenExperts) {
+      plan.expert_bytes += bytes;
+      plan.weight_bytes_per_step += bytes / config.experts.count * config.experts.per_token;
+    }
+  }
 }
 
 size_t EnginePackedBytes(const ModelConfig& config, const MemoryPlan& plan) {

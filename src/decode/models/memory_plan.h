@@ -27,6 +27,10 @@ absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
                                       const std::vector<WeightSpec>& specs,
                                       const ModelOptions& options);
 
+// Replaces the plan's figures for the weights with what they came to, once they are made.
+void CountMadeWeights(const ModelConfig& config, const std::vector<WeightSpec>& specs,
+                      MemoryPlan& plan);
+
 // The ranges that hold an engine's large buffers and its operators' scratch: what it always has,
 // and what a prefill of `rows` adds. Without them, the pool would round each up on its own.
 size_t EnginePackedBytes(const ModelConfig& config, const MemoryPlan& plan);

@@ -1,14 +1,17 @@
 #include "reprise/decode/model.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "decode/models/decoder.h"
+#include "decode/models/encodings.h"
 #include "decode/models/family.h"
 #include "decode/models/memory_plan.h"
 #include "decode/models/rope.h"
 #include "decode/models/sizes.h"
 #include "decode/models/weight_reader.h"
+#include "reprise/copy.h"
 #include "reprise/graph.h"
 #include "reprise/ops/fill_normal.h"
 #include "reprise/pool.h"
@@ -16,31 +19,83 @@
 namespace reprise::decode {
 namespace {
 
-using FillWeight =
-    absl::FunctionRef<absl::Status(StreamView, const WeightSpec&, const TensorView&)>;
+using MakeWeight =
+    absl::FunctionRef<absl::StatusOr<ops::Weight>(StreamView, const WeightSpec&, DType)>;
+
+// A weight that gets no copy for lack of memory is only the slower for it.
+absl::Status AddPackedCopies(StreamView stream, const std::vector<WeightSpec>& specs, DType dtype) {
+  size_t range = 0;
+  for (const WeightSpec& spec : specs) {
+    if (GainsFromPackedCopy(spec, dtype))
+      range += PackedBytes(spec.bytes(dtype, {WeightFormat::kPacked}));
+  }
+  absl::Status status = stream.device().pool().Reserve(range);
+  for (const WeightSpec& spec : specs) {
+    if (status.ok() && GainsFromPackedCopy(spec, dtype))
+      status = spec.target->AddPackedCopy(stream);
+  }
+  return CodeOf(status) == Code::kOutOfMemory ? absl::OkStatus() : status;
+}
 
 // `specs` point into `weights`, which this fills and takes.
 absl::StatusOr<std::shared_ptr<const Decoder>> BuildDecoder(
     Device device, const ModelConfig& config, const ModelOptions& options,
-    const std::vector<WeightSpec>& specs, DecoderWeights& weights, FillWeight fill) {
+    std::vector<WeightSpec> specs, DecoderWeights& weights, MakeWeight make) {
+  if (!IsFloat(*options.dtype)) {
+    return Error(Code::kInvalidArgument, "a model's dtype must be f32, f16 or bf16");
+  }
+  REPRISE_RETURN_IF_ERROR(ChooseEncodings(options, specs));
   REPRISE_ASSIGN_OR_RETURN(const Stream stream, Stream::Create(device));
   // A first capture may try graphs out on the device, which needs memory that the model will fill.
   Graph::Capture(stream, [] { return absl::OkStatus(); }).IgnoreError();
   REPRISE_RETURN_IF_ERROR(device.pool().Trim());
-  REPRISE_ASSIGN_OR_RETURN(const MemoryPlan plan, PlanMemory(device, config, specs, options));
+  REPRISE_ASSIGN_OR_RETURN(MemoryPlan plan, PlanMemory(device, config, specs, options));
 
   size_t packed_bytes = PackedBytes(plan.rope_bytes);
   for (const WeightSpec& spec : specs) packed_bytes += PackedBytes(spec.bytes(plan.dtype));
   REPRISE_RETURN_IF_ERROR(device.pool().Reserve(packed_bytes));
 
   REPRISE_RETURN_IF_ERROR(MakeRopeTables(stream, config, plan.max_context, weights));
+  // If some pack worse than planned, those that then miss the range are the smallest.
+  std::stable_sort(specs.begin(), specs.end(), [](const WeightSpec& a, const WeightSpec& b) {
+    return a.rows() * a.columns() > b.rows() * b.columns();
+  });
   for (const WeightSpec& spec : specs) {
-    REPRISE_ASSIGN_OR_RETURN(
-        *spec.target,
-        ops::Weight::Create(stream, spec.dtype(plan.dtype), spec.shape,
-                            [&](const TensorView& weight) { return fill(stream, spec, weight); }));
+    REPRISE_ASSIGN_OR_RETURN(*spec.target, make(stream, spec, spec.dtype(plan.dtype)));
   }
+  if (plan.packed_copy_bytes != 0) {
+    REPRISE_RETURN_IF_ERROR(AddPackedCopies(stream, specs, plan.dtype));
+  }
+  CountMadeWeights(config, specs, plan);
   return std::make_shared<const Decoder>(device, config, plan, std::move(weights));
+}
+
+// Each block of a weight has a seed of its own, so that values do not depend on how many rows are
+// asked for at once, and so not on the format.
+absl::Status FillRandomRows(StreamView stream, const WeightSpec& spec, uint64_t seed,
+                            int64_t first_row, const TensorView& rows) {
+  constexpr int64_t kBlock = 1 << 17;
+  const TensorView elements = rows.Reshape({rows.elements()});
+  for (int64_t done = 0; done < elements.dim(0);) {
+    const int64_t index = first_row * spec.columns() + done;
+    const int64_t skipped = index % kBlock;
+    const TensorView some =
+        elements.Slice(0, done, std::min(kBlock - skipped, elements.dim(0) - done));
+    Tensor from_start;
+    if (skipped != 0) {
+      REPRISE_ASSIGN_OR_RETURN(from_start,
+                               Tensor::Allocate(stream, some.dtype(), {skipped + some.dim(0)}));
+    }
+    REPRISE_RETURN_IF_ERROR(ops::FillNormal(stream, skipped == 0 ? some : from_start.view(),
+                                            seed + (static_cast<uint64_t>(index / kBlock) << 32),
+                                            spec.mean, spec.deviation));
+    if (skipped != 0) {
+      REPRISE_RETURN_IF_ERROR(
+          Copy(stream, some.memory(), from_start.view().Slice(0, skipped, some.dim(0)).memory()));
+    }
+    done += some.dim(0);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::shared_ptr<const Decoder>> LoadDecoder(Device device, const std::string& folder,
@@ -52,15 +107,15 @@ absl::StatusOr<std::shared_ptr<const Decoder>> LoadDecoder(Device device, const 
   TensorNames names = family->tensor_names();
   REPRISE_RETURN_IF_ERROR(AdaptToCheckpoint(checkpoint, names, config));
   DecoderWeights weights;
-  const std::vector<WeightSpec> specs = ListWeights(config, names, weights);
+  std::vector<WeightSpec> specs = ListWeights(config, names, weights);
   REPRISE_RETURN_IF_ERROR(Annotate(CheckTensors(checkpoint, specs), folder));
 
   REPRISE_ASSIGN_OR_RETURN(const StoredTensor embedding, checkpoint.Find(specs[0].parts[0].name));
   options.dtype = options.dtype.value_or(config.dtype.value_or(embedding.dtype));
   WeightReader reader(checkpoint);
-  return BuildDecoder(device, config, options, specs, weights,
-                      [&](StreamView stream, const WeightSpec& spec, const TensorView& weight) {
-                        return reader.Fill(stream, spec, weight);
+  return BuildDecoder(device, config, options, std::move(specs), weights,
+                      [&](StreamView stream, const WeightSpec& spec, DType dtype) {
+                        return reader.Read(stream, spec, dtype);
                       });
 }
 
@@ -86,11 +141,15 @@ absl::StatusOr<Model> Model::Random(Device device, const ModelConfig& config,
   ModelOptions settled = options;
   settled.dtype = options.dtype.value_or(config.dtype.value_or(DType::kBf16));
   uint64_t seed = 0;
-  const auto fill = [&](StreamView stream, const WeightSpec& spec, const TensorView& weight) {
-    return ops::FillNormal(stream, weight, ++seed, spec.mean, spec.deviation);
+  const auto make = [&](StreamView stream, const WeightSpec& spec, DType dtype) {
+    ++seed;
+    return CreateWeight(stream, spec, dtype, [&](int64_t first_row, const TensorView& rows) {
+      return FillRandomRows(stream, spec, seed, first_row, rows);
+    });
   };
   REPRISE_ASSIGN_OR_RETURN(auto decoder,
-                           BuildDecoder(device, config, settled, specs, weights, fill));
+                           BuildDecoder(device, config, settled, specs, weights, make));
+  REPRISE_RETURN_IF_ERROR(device.pool().Trim());
   return Model(std::move(decoder), {});
 }
 

@@ -129,24 +129,59 @@ absl::Status CheckTensors(const Checkpoint& checkpoint, const std::vector<Weight
   return absl::OkStatus();
 }
 
-absl::Status WeightReader::Fill(StreamView stream, const WeightSpec& spec,
-                                const TensorView& weight) {
-  const TensorView matrix = weight.Reshape({weight.elements() / spec.columns(), spec.columns()});
-  int64_t first_row = 0;
+absl::StatusOr<ops::Weight> WeightReader::Read(StreamView stream, const WeightSpec& spec,
+                                               DType dtype) {
+  return CreateWeight(stream, spec, dtype, [&](int64_t first_row, const TensorView& rows) {
+    return Fill(stream, spec, first_row, rows);
+  });
+}
+
+absl::Status WeightReader::Fill(StreamView stream, const WeightSpec& spec, int64_t first_row,
+                                const TensorView& rows) {
+  int64_t part_end = 0;
   for (const WeightPart& part : spec.parts) {
+    const int64_t part_start = std::exchange(part_end, part_end + part.rows);
+    const int64_t from = std::max(part_start, first_row);
+    const int64_t to = std::min(part_end, first_row + rows.dim(0));
+    if (from >= to) continue;
     REPRISE_ASSIGN_OR_RETURN(const StoredTensor stored, checkpoint_.Find(part.name));
-    const TensorView rows = matrix.Slice(0, first_row, part.rows);
-    REPRISE_RETURN_IF_ERROR(
-        FillPart(stream, stored, part.first_row, spec.transposed ? rows.Transpose(0, 1) : rows));
-    first_row += part.rows;
+    const TensorView target = rows.Slice(0, from - first_row, to - from);
+    const int64_t stored_row = part.first_row + from - part_start;
+    const size_t row_bytes = spec.columns() * SizeOf(stored.dtype);
+    const auto read = [&](int64_t first, int64_t count, void* out) {
+      return checkpoint_.Read(stored, (stored_row + first) * row_bytes, count * row_bytes, out);
+    };
+    REPRISE_RETURN_IF_ERROR(spec.transposed ? FillTransposed(stream, stored, stored_row, target)
+                                            : FillMatrix(stream, stored.dtype, target, read));
   }
   return absl::OkStatus();
 }
 
-absl::Status WeightReader::FillPart(StreamView stream, const StoredTensor& stored,
-                                    int64_t first_row, const TensorView& target) {
-  const bool as_stored = stored.dtype == target.dtype() && target.contiguous();
-  const size_t row_bytes = target.dim(1) * SizeOf(stored.dtype);
+absl::Status WeightReader::FillTransposed(StreamView stream, const StoredTensor& stored,
+                                          int64_t first_row, const TensorView& rows) {
+  const size_t element = SizeOf(stored.dtype);
+  const size_t stride = stored.shape[1] * element;
+  const size_t taken = rows.dim(0) * element;
+  if (taken != stride && held_name_ != stored.name) {
+    held_name_ = stored.name;
+    held_bytes_.resize(stored.bytes);
+    REPRISE_RETURN_IF_ERROR(checkpoint_.Read(stored, 0, stored.bytes, held_bytes_.data()));
+  }
+  const auto read = [&](int64_t first, int64_t count, void* out) {
+    if (taken == stride) return checkpoint_.Read(stored, first * stride, count * stride, out);
+    for (int64_t i = 0; i < count; ++i) {
+      std::memcpy(static_cast<char*>(out) + i * taken,
+                  &held_bytes_[(first + i) * stride + first_row * element], taken);
+    }
+    return absl::OkStatus();
+  };
+  return FillMatrix(stream, stored.dtype, rows.Transpose(0, 1), read);
+}
+
+absl::Status WeightReader::FillMatrix(StreamView stream, DType stored, const TensorView& target,
+                                      ReadRows read) {
+  const bool as_stored = stored == target.dtype() && target.contiguous();
+  const size_t row_bytes = target.dim(1) * SizeOf(stored);
   const size_t chunk_bytes = as_stored ? kChunkBytes : std::max(kConversionBytes, row_bytes);
   const auto chunk_rows = static_cast<int64_t>(chunk_bytes / row_bytes);
   Buffer unconverted;
@@ -155,21 +190,20 @@ absl::Status WeightReader::FillPart(StreamView stream, const StoredTensor& store
   }
   for (int64_t first = 0; first < target.dim(0); first += chunk_rows) {
     const TensorView chunk = target.Slice(0, first, std::min(chunk_rows, target.dim(0) - first));
-    const TensorView landing =
-        as_stored ? chunk : TensorView(unconverted, stored.dtype, chunk.shape());
-    REPRISE_RETURN_IF_ERROR(
-        Transfer(stream, stored, (first_row + first) * row_bytes, landing.memory()));
+    const TensorView landing = as_stored ? chunk : TensorView(unconverted, stored, chunk.shape());
+    REPRISE_RETURN_IF_ERROR(Transfer(stream, landing.memory(),
+                                     [&](void* out) { return read(first, chunk.dim(0), out); }));
     if (!as_stored) REPRISE_RETURN_IF_ERROR(ops::Convert(stream, chunk, landing));
   }
   return absl::OkStatus();
 }
 
-absl::Status WeightReader::Transfer(StreamView stream, const StoredTensor& stored, size_t offset,
-                                    BufferView target) {
+absl::Status WeightReader::Transfer(StreamView stream, BufferView target,
+                                    absl::FunctionRef<absl::Status(void*)> write) {
   const Device device = stream.device();
   if (device.Supports(Feature::kHostAddressable)) {
     REPRISE_RETURN_IF_ERROR(stream.Synchronize());  // Queued work may still use these bytes.
-    return checkpoint_.Read(stored, offset, target.size(), target.data());
+    return write(target.data());
   }
   if (slots_.size() < kStagingSlots) {
     REPRISE_ASSIGN_OR_RETURN(Buffer memory, Buffer::AllocatePinned(device, kChunkBytes));
@@ -178,7 +212,7 @@ absl::Status WeightReader::Transfer(StreamView stream, const StoredTensor& store
   }
   Slot& slot = slots_[transfers_++ % kStagingSlots];
   REPRISE_RETURN_IF_ERROR(slot.copied.Synchronize());
-  REPRISE_RETURN_IF_ERROR(checkpoint_.Read(stored, offset, target.size(), slot.memory.data()));
+  REPRISE_RETURN_IF_ERROR(write(slot.memory.data()));
   REPRISE_RETURN_IF_ERROR(Copy(stream, target, slot.memory.Slice(0, target.size())));
   return slot.copied.Record(stream);
 }

@@ -3,8 +3,10 @@
 #define REPRISE_DECODE_MODELS_WEIGHT_READER_H_
 
 #include <cstddef>
+#include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "decode/checkpoint/safetensors.h"
 #include "decode/models/weights.h"
 #include "reprise/buffer.h"
@@ -26,8 +28,8 @@ class WeightReader {
  public:
   explicit WeightReader(const Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
 
-  // The `fill` of ops::Weight::Create, for a spec that CheckTensors has passed.
-  absl::Status Fill(StreamView stream, const WeightSpec& spec, const TensorView& weight);
+  // For a spec that CheckTensors has passed.
+  absl::StatusOr<ops::Weight> Read(StreamView stream, const WeightSpec& spec, DType dtype);
 
  private:
   // Pinned memory, and the end of the copy that last read it.
@@ -36,16 +38,25 @@ class WeightReader {
     Event copied;
   };
 
-  // `target` is a matrix with any dtype and strides, for the stored rows from `first_row` on.
-  absl::Status FillPart(StreamView stream, const StoredTensor& stored, int64_t first_row,
-                        const TensorView& target);
-  // Copies the stored bytes from `offset` on to `target`, which is at most a chunk.
-  absl::Status Transfer(StreamView stream, const StoredTensor& stored, size_t offset,
-                        BufferView target);
+  // Writes the stored bytes of `count` rows, from the target's row `first` on, to host memory.
+  using ReadRows = absl::FunctionRef<absl::Status(int64_t first, int64_t count, void* out)>;
+
+  absl::Status Fill(StreamView stream, const WeightSpec& spec, int64_t first_row,
+                    const TensorView& rows);
+  // `rows` are those from `first_row` on of the transpose of `stored`.
+  absl::Status FillTransposed(StreamView stream, const StoredTensor& stored, int64_t first_row,
+                              const TensorView& rows);
+  // `target` is a matrix with any dtype and strides.
+  absl::Status FillMatrix(StreamView stream, DType stored, const TensorView& target, ReadRows read);
+  // Copies what `write` puts in host memory to `target`, which is at most a chunk.
+  absl::Status Transfer(StreamView stream, BufferView target,
+                        absl::FunctionRef<absl::Status(void*)> write);
 
   const Checkpoint& checkpoint_;
   std::vector<Slot> slots_;  // Two, so that the file is read while the device copies.
   size_t transfers_ = 0;
+  // The last transposed tensor, since any of its rows is spread over all of its bytes.
+  std::string held_name_, held_bytes_;
 };
 
 }  // namespace reprise::decode

@@ -29,6 +29,7 @@ class WeightLister {
     const std::string embedding =
         names_.embedding_is_head ? names_.head : names_.prefix + names_.embedding;
     WeightSpec& table = Add(weights.embedding, {{embedding, config_.vocabulary}}, config_.hidden);
+    table.role = config_.tied_head ? WeightRole::kHead : WeightRole::kEmbedding;
     if (!config_.tied_head) {
       table.use = WeightUse::kOneRow;
       table.deviation = 1;
@@ -45,7 +46,10 @@ class WeightLister {
       AddLayer(weights.layers[index], config_.KindOf(index));
     }
     scope_.clear();
-    if (!config_.tied_head) Add(weights.head, {{names_.head, config_.vocabulary}}, config_.hidden);
+    if (!config_.tied_head) {
+      Add(weights.head, {{names_.head, config_.vocabulary}}, config_.hidden).role =
+          WeightRole::kHead;
+    }
     return std::move(specs_);
   }
 
@@ -148,6 +152,7 @@ class WeightLister {
     spec.target = &target;
     spec.shape = {count, static_cast<int64_t>(modules.size()) * outputs, inputs};
     spec.use = WeightUse::kChosenExperts;
+    spec.role = WeightRole::kProjection;
     if (names_.experts.are_fused) {
       spec.parts = {{scope_ + fused, spec.shape, count * spec.shape[1]}};
       return spec;
@@ -177,6 +182,7 @@ class WeightLister {
   void AddProjection(Affine& projection, const std::vector<ModuleRows>& modules, int64_t inputs,
                      bool has_bias) {
     WeightSpec& matrix = Add(projection.weight, modules, inputs);
+    matrix.role = WeightRole::kProjection;
     if (names_.layers_are_transposed) {
       matrix.transposed = true;
       for (WeightPart& part : matrix.parts) std::swap(part.stored_shape[0], part.stored_shape[1]);
@@ -226,10 +232,21 @@ class WeightLister {
 
 }  // namespace
 
-size_t WeightSpec::bytes(DType of_model) const {
-  size_t total = SizeOf(dtype(of_model));
-  for (const int64_t size : shape) total *= size;
-  return total;
+int64_t WeightSpec::rows() const { return shape.size() == 3 ? shape[0] * shape[1] : shape[0]; }
+
+size_t WeightSpec::bytes(DType of_model, const ops::WeightEncoding& as) const {
+  return ops::EncodedBytes(dtype(of_model), shape, as)
+      .value_or(SizeOf(dtype(of_model)) * rows() * columns());
+}
+
+absl::StatusOr<ops::Weight> CreateWeight(StreamView stream, const WeightSpec& spec, DType dtype,
+                                         ops::Weight::FillRows fill) {
+  if (spec.encoding.format != WeightFormat::kPlain) {
+    return ops::Weight::CreateEncoded(stream, dtype, spec.shape, spec.encoding, fill);
+  }
+  return ops::Weight::Create(stream, dtype, spec.shape, [&](const TensorView& all) {
+    return fill(0, all.Reshape({spec.rows(), spec.columns()}));
+  });
 }
 
 std::vector<WeightSpec> ListWeights(const ModelConfig& config, const TensorNames& names,

@@ -69,11 +69,16 @@ struct WeightPart {
 // How much of a weight one token needs.
 enum class WeightUse : uint8_t { kWhole, kOneRow, kChosenExperts };
 
+// What may be done to save a weight's bytes.
+enum class WeightRole : uint8_t { kAlwaysPlain, kProjection, kHead, kEmbedding };
+
 struct WeightSpec {
   // A vector's elements count as rows of one column.
   int64_t columns() const { return shape.size() == 1 ? 1 : shape.back(); }
+  int64_t rows() const;
   DType dtype(DType of_model) const { return is_f32 ? DType::kF32 : of_model; }
-  size_t bytes(DType of_model) const;
+  size_t bytes(DType of_model) const { return bytes(of_model, encoding); }
+  size_t bytes(DType of_model, const ops::WeightEncoding& as) const;
 
   ops::Weight* target = nullptr;
   std::vector<int64_t> shape;
@@ -81,10 +86,16 @@ struct WeightSpec {
   bool transposed = false;        // Parts are whole matrices, stored as [columns, rows].
   bool is_f32 = false;
   WeightUse use = WeightUse::kWhole;
+  WeightRole role = WeightRole::kAlwaysPlain;
+  ops::WeightEncoding encoding;
   // For Model::Random.
   float mean = 0;
   float deviation = 0.02F;
 };
+
+// The spec's weight in its encoding, from `fill`.
+absl::StatusOr<ops::Weight> CreateWeight(StreamView stream, const WeightSpec& spec, DType dtype,
+                                         ops::Weight::FillRows fill);
 
 // Every weight that `config` calls for, pointing into `weights`, whose layers it creates.
 std::vector<WeightSpec> ListWeights(const ModelConfig& config, const TensorNames& names,
