@@ -5,6 +5,7 @@ Needs torch, transformers, tokenizers and safetensors, and the two real models i
 (from the Hugging Face cache or the hub). The C++ tests need only the files that this writes.
 """
 
+import contextlib
 import copy
 import json
 import math
@@ -12,7 +13,7 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -145,28 +146,42 @@ def sizes(hidden: int, heads: int, kv_heads: int, intermediate: int, *, tied: bo
     }
 
 
-def rope_variants() -> dict[str, Json]:
+def rope_scalings() -> dict[str, Json]:
+    """Each name begins with the RoPE type."""
     original = {"original_max_position_embeddings": ORIGINAL_CONTEXT}
     yarn = original | {"factor": 4.0}
-    scalings: dict[str, Json] = {
+    return {
         "linear": {"factor": 4.0},
         "llama3": original | {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0},
         "yarn": yarn,
         "yarn_attention_factor": yarn | {"attention_factor": 1.3},
         "yarn_mscale": yarn | {"mscale": 2.0, "mscale_all_dim": 0.5},
+    }
+
+
+def rope_spellings(kind: str, scaling: Json) -> list[Json]:
+    """The present one, and then the older ones by `type` and by `rope_type`."""
+    theta = {"rope_theta": 500000.0}
+    older = [{"rope_scaling": scaling | {key: kind}} for key in ("type", "rope_type")]
+    return [{"rope_parameters": theta | scaling | {"rope_type": kind}}] + [
+        theta | {"rope_parameters": None} | spelling for spelling in older
+    ]
+
+
+def rope_variants() -> dict[str, Json]:
+    scalings = rope_scalings()
+    yarn = scalings["yarn"]
+    scalings |= {
         "yarn_betas": yarn | {"beta_fast": 8, "beta_slow": 0.25, "truncate": False},
-        "yarn_implied_factor": original | {"factor": None},
+        "yarn_implied_factor": yarn | {"factor": None},
         "yarn_implied_context": {"factor": 4.0},
     }
-    theta = {"rope_theta": 500000.0}
-    old = theta | {"rope_parameters": None}
-    variants: dict[str, Json] = {"rope_theta": old}
+    variants: dict[str, Json] = {"rope_theta": {"rope_theta": 500000.0, "rope_parameters": None}}
     for name, scaling in scalings.items():
         kind = name.split("_")[0]
-        variants[f"rope_{name}"] = {"rope_parameters": theta | scaling | {"rope_type": kind}}
+        variants[f"rope_{name}"], by_type, by_rope_type = rope_spellings(kind, scaling)
         if name == kind:
-            for key in ("type", "rope_type"):
-                variants[f"rope_{name}_by_{key}"] = old | {"rope_scaling": scaling | {key: kind}}
+            variants |= {f"rope_{name}_by_type": by_type, f"rope_{name}_by_rope_type": by_rope_type}
     return variants
 
 
@@ -262,6 +277,7 @@ CHECKPOINTS = {
         extras={"window": SLIDING | {"max_window_layers": 1, "layer_types": None}},
     ),
     "qwen2_head_alone": Checkpoint("qwen2", sizes(16, 2, 1, 16, tied=True), edit=with_head_alone),
+    "qwen2_wide_heads": Checkpoint("qwen2", sizes(16, 2, 1, 16, tied=True) | HEADS_OF_16),
     "qwen3": Checkpoint("qwen3", QWEN3, extras={"window": SLIDING | ALTERNATING}),
     "qwen3_head_copy": Checkpoint("qwen3", QWEN3, edit=with_copy_of_head),
     "qwen3_biases": Checkpoint(
@@ -373,6 +389,11 @@ CHECKPOINTS = {
         variants={"defaults": dict.fromkeys(["activation_function", "tie_word_embeddings"])},
     ),
 }
+# A checkpoint of each family. Each model_type but gpt2 has one with an explicit head size.
+FAMILIES = [
+    *("gpt2", "llama", "mistral", "qwen2_wide_heads", "qwen3", "qwen3_moe"),
+    *("minicpm5", "minicpm5_moe", "qwen3_5", "qwen3_5_moe"),
+]
 
 
 def seeded(name: str) -> torch.Generator:
@@ -526,15 +547,45 @@ def reference(model_name: str | Path, prompt: list[int], new_tokens: int, window
     }
 
 
-def tiny_case(checkpoint: str, changes: Json, prompt: list[int], window: int = WINDOW) -> Json:
+@contextlib.contextmanager
+def changed_copy(checkpoint: str, changes: Json) -> Iterator[Path]:
+    """The changes apply to the language model's settings in config.json."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = shutil.copytree(FIXTURES / checkpoint, Path(scratch) / "model")
-        config = json.loads((folder / "config.json").read_text()) | changes
+        folder = Path(shutil.copytree(FIXTURES / checkpoint, Path(scratch) / "model"))
+        config = json.loads((folder / "config.json").read_text())
+        settings = config.get("text_config", config)
+        settings |= changes
         for key in (key for key, value in changes.items() if value is None):
-            config.pop(key, None)
+            del settings[key]
         (folder / "config.json").write_text(json.dumps(config))
+        yield folder
+
+
+def tiny_case(checkpoint: str, changes: Json, prompt: list[int], window: int = WINDOW) -> Json:
+    with changed_copy(checkpoint, changes) as folder:
         expected = reference(folder, prompt, NEW_TOKENS, window)
     return {"checkpoint": checkpoint, "config_changes": changes} | expected
+
+
+def family_cases(checkpoint: str, prompt: list[int]) -> Json:
+    """What decoding gives with a tied head and with each RoPE, past the original context."""
+
+    def decoded(changes: Json) -> Json:
+        with changed_copy(checkpoint, changes) as folder:
+            model = load(folder)
+        if changes.get("tie_word_embeddings"):  # Loading unties a head that differs.
+            model.lm_head.weight = model.get_input_embeddings().weight
+        best = decode_greedily(model, prompt, NEW_TOKENS).max(-1)
+        logprobs = [round(value, 6) for value in best.values.tolist()]
+        return {"token_ids": best.indices.tolist(), "logprobs": logprobs}
+
+    cases = {"tied": decoded({"tie_word_embeddings": True})}
+    for name, scaling in rope_scalings().items() if checkpoint != "gpt2" else ():
+        results = [decoded(changes) for changes in rope_spellings(name.split("_")[0], scaling)]
+        if any(result != results[0] or result in cases.values() for result in results):
+            raise ValueError(f"{checkpoint}: {name} depends on its spelling, or changes nothing")
+        cases[name] = results[0]
+    return cases
 
 
 def real_case(name: str) -> Json:
@@ -568,6 +619,12 @@ def main() -> None:
             tiny[f"{name}_far"]["extra"] = True
     write_tokenizer(FIXTURES / "tokenizer.json")
     write_cases(FIXTURES / "tiny_models.json", tiny)
+    families = {name: family_cases(name, tiny[name]["prompt_ids"]) for name in FAMILIES}
+    spellings = {
+        name: rope_spellings(name.split("_")[0], scaling)
+        for name, scaling in rope_scalings().items()
+    }
+    write_cases(FIXTURES / "families.json", {"rope_spellings": spellings} | families)
     write_cases(FIXTURES / "real_models.json", real)
 
 

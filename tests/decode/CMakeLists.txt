@@ -7,7 +7,7 @@ target_compile_definitions(reprise_decode_fixtures INTERFACE
 
 reprise_add_test_program(reprise_decode_test
   batching_test.cc config_test.cc ending_test.cc family_test.cc generate_test.cc load_test.cc
-  prefix_test.cc reference_test.cc submit_test.cc)
+  prefix_test.cc reference_test.cc spelling_test.cc submit_test.cc)
 target_link_libraries(reprise_decode_test PRIVATE reprise_decode_fixtures)
 
 reprise_add_test(decode.config SUITE decode BACKENDS cpu
@@ -15,7 +15,7 @@ reprise_add_test(decode.config SUITE decode BACKENDS cpu
 reprise_add_test(decode.engine SUITE decode BACKENDS cpu standin cuda
                  COMMAND reprise_decode_test --gtest_filter=-Config.*:*Models*:*Famil*:Footprint.*:Every/*)
 reprise_add_test(decode.families SUITE decode BACKENDS cpu standin cuda
-                 COMMAND reprise_decode_test --gtest_filter=*Famil*)
+                 COMMAND reprise_decode_test --gtest_filter=*Famil*-Every/*)
 reprise_add_test(decode.tiny_models SUITE decode BACKENDS cpu standin cuda
                  COMMAND reprise_decode_test --gtest_filter=Core/TinyModels*)
 reprise_add_test(decode.extra_tiny_models SUITE decode BACKENDS cpu cuda

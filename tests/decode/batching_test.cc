@@ -5,6 +5,7 @@
 
 #include "decode/engine/result_ring.h"
 #include "decode/tiny_model.h"
+#include "decode/tokenizer/utf8.h"
 #include "reprise/copy.h"
 
 namespace reprise::test {
@@ -160,28 +161,59 @@ TEST_P(Batches, AnEndTokenStopsOneRowOfTwo) {
   std::vector<Request> pair = {Seeded(Ask({1, 2}, 6), 3), Ask({3}, 6)};
   const decode::Generation ignoring = ValueOf(engine.Generate(pair));
   const Ids& tokens = ignoring.completions[0].token_ids;
-  tiny_.Change("config.json", {{"eos_token_id", 256}});
-  tiny_.Write("generation_config.json", Json{{"eos_token_id", {256, tokens[2]}}}.dump());
+  tiny_.Change("config.json", {{"eos_token_id", tokens[4]}});
+  tiny_.Write("generation_config.json", Json{{"eos_token_id", {tokens[4], tokens[2]}}}.dump());
+  decode::Engine ending = tiny_.Open(Limits(2));
+  EXPECT_EQ(ValueOf(ending.Generate(pair)).completions[0].token_ids, tokens);
   pair[0].ignore_eos = false;
-  const decode::Generation stopping = ValueOf(tiny_.Open(Limits(2)).Generate(pair));
+  const decode::Generation stopping = ValueOf(ending.Generate(pair));
   EXPECT_EQ(stopping.completions[0].finish_reason, decode::FinishReason::kStop);
-  const size_t end = std::find(tokens.begin(), tokens.end(), tokens[2]) - tokens.begin();
-  EXPECT_EQ(stopping.completions[0].token_ids, FirstOf(tokens, end + 1));
+  EXPECT_EQ(stopping.completions[0].token_ids, FirstOf(tokens, 3));
   ExpectClose(stopping.completions[1], ignoring.completions[1]);
 }
 
 TEST_P(Batches, SamplerLimitsHoldSideBySide) {
-  decode::Engine engine = tiny_.Open(Limits(5));
-  std::vector<Request> requests(5, Ask({1, 2, 3}, 8));
+  decode::ModelConfig config = ValueOf(decode::ReadModelConfig(tiny_.path()));
+  config.vocabulary = 150'000;
+  const decode::Model model = ValueOf(decode::Model::Random(TestDevice(), config, Limits(7)));
+  decode::Engine engine = ValueOf(decode::Engine::Create(model, {ReplayIfPossible()}));
+  std::vector<Request> requests(7, Ask({1, 2, 3}, 8));
   for (size_t index = 1; index < requests.size(); ++index) requests[index].temperature = 2;
-  requests[2].top_k = 260;
-  requests[3].top_k = 1025;
-  requests[4].top_k = int64_t{1} << 31;
+  requests[2].top_k = config.vocabulary + 1;
+  requests[3].top_k = int64_t{1} << 31;
+  requests[4].top_k = 1025;
+  requests[5].top_k = 5000;
+  requests[6].top_p = 0.9999999F;
   const std::vector<Completion> together = ValueOf(engine.Generate(requests)).completions;
+  for (const Completion& completion : together) {
+    EXPECT_OK(completion.error);
+    EXPECT_THAT(completion.token_ids,
+                testing::Each(testing::AllOf(testing::Ge(0), testing::Lt(config.vocabulary))));
+  }
   ExpectClose(together[0], Complete(engine, requests[0]));
-  EXPECT_NE(together[1].token_ids, together[0].token_ids);
-  for (size_t index = 2; index < requests.size(); ++index) {
-    ExpectClose(together[index], together[1]);
+  ExpectClose(together[2], together[1]);
+  ExpectClose(together[3], together[1]);
+  for (const size_t other : {0, 1, 5}) EXPECT_NE(together[4].token_ids, together[other].token_ids);
+}
+
+// Each token is a byte, so the limits also fall within characters.
+TEST_P(Batches, SplitCharactersStreamAsValidText) {
+  std::vector<Request> requests;
+  for (int32_t index = 0; index < 8; ++index) {
+    requests.push_back(Ask({1}, 20 + index));
+    requests.back().temperature = 5;
+    requests.back().seed = index;
+  }
+  std::vector<std::string> joined(requests.size());
+  const auto collect = [&](size_t index, absl::string_view piece) {
+    EXPECT_EQ(decode::ValidUtf8Length(piece), piece.size());
+    absl::StrAppend(&joined[index], piece);
+    return absl::OkStatus();
+  };
+  const decode::Generation generation = ValueOf(tiny_.Open(Limits(4)).Generate(requests, collect));
+  const decode::Tokenizer tokenizer = ValueOf(decode::Tokenizer::Load(tiny_.path()));
+  for (size_t index = 0; index < requests.size(); ++index) {
+    EXPECT_EQ(joined[index], tokenizer.Decode(generation.completions[index].token_ids, true));
   }
 }
 
@@ -243,9 +275,7 @@ TEST_P(Batches, RealHeadSizesAgreeWithScoringInBf16) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Every, Batches,
-                         testing::Values("gpt2", "llama", "qwen2", "qwen3", "mistral", "qwen3_moe",
-                                         "minicpm5", "minicpm5_moe", "qwen3_5", "qwen3_5_moe"),
+INSTANTIATE_TEST_SUITE_P(Every, Batches, EveryFamily(),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

@@ -58,8 +58,7 @@ TEST_P(Families, NeighboursChunksAndScoringAgree) {
 }
 
 TEST_P(Families, NanStaysInItsRowAndLeavesItsSlotUsable) {
-  const std::string prefix = GetParam() == "qwen3_5_moe" ? "model.language_model." : "model.";
-  tiny_.Poison(prefix + "embed_tokens.weight", 258);
+  tiny_.PoisonToken(258);
   decode::Engine engine = tiny_.Open(Limits(2));
   const Request sound = Ask({1, 2}, 3);
   const Completion before = Complete(engine, sound);
@@ -72,6 +71,10 @@ TEST_P(Families, NanStaysInItsRowAndLeavesItsSlotUsable) {
 INSTANTIATE_TEST_SUITE_P(All, Families,
                          testing::Values("mistral", "qwen3_moe", "minicpm5_moe", "qwen3_5_moe"),
                          [](const auto& test) { return test.param; });
+// These need no kernel that the others leave out, and so skip the slow stand-ins.
+INSTANTIATE_TEST_SUITE_P(Every, Families,
+                         testing::Values("gpt2", "llama", "qwen2", "qwen3", "minicpm5", "qwen3_5"),
+                         [](const auto& test) { return test.param; });
 
 TEST(Family, AResidualBeyondF16IsReported) {
   const struct {
@@ -79,7 +82,11 @@ TEST(Family, AResidualBeyondF16IsReported) {
     const char* up;
     const char* down;
   } cases[] = {
+      {"gpt2", "0.mlp.c_fc.weight", "0.mlp.c_proj.weight"},
       {"mistral", "0.mlp.up_proj.weight", "0.mlp.down_proj.weight"},
+      {"qwen2", "0.mlp.up_proj.weight", "0.mlp.down_proj.weight"},
+      {"qwen3", "0.mlp.up_proj.weight", "0.mlp.down_proj.weight"},
+      {"minicpm5", "0.mlp.up_proj.weight", "0.mlp.down_proj.weight"},
       {"qwen3_5_text", "0.mlp.up_proj.weight", "0.mlp.down_proj.weight"},
       {"qwen3_moe_fused", "1.mlp.experts.gate_up_proj", "1.mlp.experts.down_proj"},
       {"minicpm5_moe_fused", "0.mlp.experts.gate_up_proj", "0.mlp.experts.down_proj"},
@@ -88,12 +95,16 @@ TEST(Family, AResidualBeyondF16IsReported) {
   for (const auto& huge : cases) {
     SCOPED_TRACE(huge.name);
     const TinyModel tiny(huge.name);
-    tiny.Scale(absl::StrCat("model.layers.", huge.up), 6);
-    tiny.Scale(absl::StrCat("model.layers.", huge.down), 14);
+    tiny.Scale(huge.up, 6);
+    tiny.Scale(huge.down, 14);
     decode::Engine narrow = tiny.Open(Limits(1, DType::kF16));
     EXPECT_ERROR(Complete(narrow, Ask({1, 2}, 2)).error, Code::kNonFinite, "use dtype bf16");
-    decode::Engine wide = tiny.Open(Limits(1, DType::kBf16));
-    EXPECT_OK(Complete(wide, Ask({1, 2}, 2)).error);
+    EXPECT_ERROR(narrow.Score({1, 2, 3}), Code::kNonFinite, "use dtype bf16");
+    const auto scores = [&](DType dtype) {
+      return ValueOf(tiny.Open(Limits(1, dtype)).Score({1, 2, 3})).logprobs;
+    };
+    EXPECT_THAT(scores(DType::kBf16),
+                testing::Pointwise(testing::FloatNear(0.25F), scores(DType::kF32)));
   }
 }
 

@@ -60,7 +60,7 @@ TEST(Generate, ARequestDoesNotDependOnItsSlotOrNeighbours) {
 
 TEST(Generate, ANonFiniteRowFailsAloneAndLeavesNothingBehind) {
   const TinyModel tiny("llama_overflow");
-  tiny.Poison("model.embed_tokens.weight", 258);
+  tiny.PoisonToken(258);
   decode::Engine engine = tiny.Open(Limits(4));
   const std::vector<Request> sound = {Ask({1, 2}, 6), Ask({3}, 6), Ask(Ids(30, 4), 6)};
   const decode::Generation before = ValueOf(engine.Generate(sound));
@@ -90,7 +90,7 @@ TEST(Generate, ARowThatFailsInAReplayKeepsItsEarlierTokens) {
          std::count(tokens.data(), &tokens[last], tokens[last]) != 0) {
     ++last;
   }
-  tiny.Poison("model.embed_tokens.weight", tokens[last]);
+  tiny.PoisonToken(tokens[last]);
   decode::Engine engine = tiny.Open(Limits(1));
   const Completion completion = Complete(engine, request);
   EXPECT_EQ(completion.token_ids, FirstOf(tokens, last + 1));

@@ -80,7 +80,7 @@ TEST(PrefixCache, TheNextTurnReusesWhatWasGenerated) {
 
 TEST(PrefixCache, AFailedRequestLeavesNoPages) {
   const TinyModel tiny("llama_overflow");
-  tiny.Poison("model.embed_tokens.weight", 258);
+  tiny.PoisonToken(258);
   decode::Engine engine = tiny.Open(Limits(1), decode::EngineOptions{ReplayIfPossible()});
   Ids prompt = Counting(kPageTokens + 1, 1);
   prompt.back() = 258;

@@ -7,10 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
-#include "absl/types/span.h"
 #include "checkpoint/scratch_folder.h"
 #include "decode/checkpoint/json.h"
+#include "decode/stored_tensors.h"
 #include "reprise/decode.h"
 #include "support/test_support.h"
 
@@ -29,6 +28,12 @@ inline const Json& TinyCases() {
   return cases;
 }
 
+// The cases that stand for their families.
+inline auto EveryFamily() {
+  return testing::Values("gpt2", "llama", "mistral", "qwen2_wide_heads", "qwen3", "qwen3_moe",
+                         "minicpm5", "minicpm5_moe", "qwen3_5", "qwen3_5_moe");
+}
+
 // A scratch copy of one case's checkpoint, with a tokenizer that has a token for each byte.
 class TinyModel : public ScratchFolder {
  public:
@@ -41,30 +46,53 @@ class TinyModel : public ScratchFolder {
 
   const Json& expected() const { return expected_; }
 
-  // Sets top-level keys of a JSON file, and removes those given as null.
+  // Sets keys of a JSON file and of any text_config in it, and removes those given as null.
   void Change(const std::string& file, const Json& changes) const {
     Json json = ValueOf(decode::ReadJsonFile(*this / file));
-    for (const auto& change : changes.items()) {
-      json.erase(change.key());
-      if (!change.value().is_null()) json[change.key()] = change.value();
-    }
+    const auto apply = [&](Json& settings) {
+      for (const auto& change : changes.items()) {
+        settings.erase(change.key());
+        if (!change.value().is_null()) settings[change.key()] = change.value();
+      }
+    };
+    apply(json);
+    if (json.contains("text_config")) apply(json["text_config"]);
     Write(file, json.dump());
   }
 
-  // Puts NaN in one row of a matrix of 16-bit values.
-  void Poison(const std::string& tensor, size_t row) const {
-    Edit(tensor, [&](absl::Span<uint16_t> values, const Json& shape) {
-      values[row * shape[1].get<size_t>()] = 0x7fff;
-    });
+  // Stores a copy of the embedding as the head, or no head.
+  void StoreHead(bool copy) const {
+    StoredTensors tensors(*this);
+    tensors.Erase(kHead);
+    if (copy) tensors.Add(kHead, tensors.Find(Embedding()));
+    tensors.Save();
   }
 
-  // Multiplies a bf16 tensor by 2^exponent.
-  void Scale(const std::string& tensor, int exponent) const {
-    Edit(tensor, [&](absl::Span<uint16_t> values, const Json& /*shape*/) {
-      for (uint16_t& value : values) {
-        if ((value & 0x7fff) != 0) value += exponent << 7;
-      }
-    });
+  // Puts NaN in one token's embedding, and so in no other token's logits.
+  void PoisonToken(size_t token) const {
+    if (ValueOf(decode::ReadModelConfig(path())).tied_head) {
+      StoreHead(/*copy=*/true);
+      Change("config.json", {{"tie_word_embeddings", false}});
+    }
+    StoredTensors tensors(*this);
+    StoredTensor& table = tensors.Find(Embedding());
+    const size_t row_bytes = table.bytes.size() / table.shape.at(0);
+    table.bytes.replace(token * row_bytes, 4, 4, '\xff');  // NaN in every dtype.
+    tensors.Save();
+  }
+
+  // Multiplies the bf16 or f32 tensor whose name ends so by 2^exponent.
+  void Scale(const std::string& ending, int exponent) const {
+    StoredTensors tensors(*this);
+    StoredTensor& tensor = tensors.Find(ending);
+    const size_t size = tensor.dtype == "F32" ? 4 : 2;
+    for (size_t end = size; end <= tensor.bytes.size(); end += size) {
+      uint16_t high = 0;
+      std::memcpy(&high, &tensor.bytes[end - sizeof(high)], sizeof(high));
+      if ((high & 0x7fff) != 0) high += exponent << 7;
+      std::memcpy(&tensor.bytes[end - sizeof(high)], &high, sizeof(high));
+    }
+    tensors.Save();
   }
 
   absl::StatusOr<decode::Model> Load(const decode::ModelOptions& options = {}) const {
@@ -83,19 +111,10 @@ class TinyModel : public ScratchFolder {
   }
 
  private:
-  void Edit(const std::string& tensor,
-            absl::FunctionRef<void(absl::Span<uint16_t>, const Json& shape)> edit) const {
-    std::string bytes = ValueOf(decode::ReadFile(*this / "model.safetensors"));
-    uint64_t header_size = 0;
-    std::memcpy(&header_size, bytes.data(), sizeof(header_size));
-    const Json entry = Json::parse(bytes.substr(sizeof(header_size), header_size)).at(tensor);
-    const std::vector<size_t> offsets = entry.at("data_offsets");
-    char* data = &bytes[sizeof(header_size) + header_size + offsets[0]];
-    std::vector<uint16_t> values((offsets[1] - offsets[0]) / sizeof(uint16_t));
-    std::memcpy(values.data(), data, offsets[1] - offsets[0]);
-    edit(absl::MakeSpan(values), entry.at("shape"));
-    std::memcpy(data, values.data(), offsets[1] - offsets[0]);
-    Write("model.safetensors", bytes);
+  static constexpr char kHead[] = "lm_head.weight";
+
+  std::string Embedding() const {
+    return expected_.at("checkpoint") == "gpt2" ? "wte.weight" : "embed_tokens.weight";
   }
 
   const Json& expected_;
