@@ -48,7 +48,7 @@ def fitting(budget: float, each: float, fewest: int, most: int) -> int:
     return int(min(max(budget / max(each, 1e-6), fewest), most))
 
 
-class RepeatedNormals(torch.overrides.TorchFunctionMode):
+class RepeatedNormals(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused-ignore]
     """Fills large operands from one block, since the CPU's generator would take most of a run."""
 
     BLOCK = (1 << 20) + 7
