@@ -107,8 +107,17 @@ class Inventory {
     Add({"Argsort"}, KindOf(&Table::top_k, {kDType, 1, kWidth, kWidth, {}, kRows, {}, kRows}));
   }
 
+  static backend::EncodedWeight EncodedAs(WeightFormat format) {
+    return {format, 7, kWidth / 8 * backend::CodeBits(format),
+            format == WeightFormat::kPacked ? 12 : kWidth >> 7};
+  }
+
+  KernelKind DecodeKind(WeightFormat format) const {
+    return KindOf(&Table::decode_weight, {kDType, kWidth, kWidth, EncodedAs(format), nullptr});
+  }
+
   // A layer's largest product: the gated one, after a norm.
-  KernelKind LinearKind(int32_t rows) const {
+  KernelKind LinearKind(int32_t rows, WeightFormat format = WeightFormat::kPlain) const {
     constexpr int64_t kInner = 14336;
     const backend::Rows y = {nullptr, kInner};
     const backend::MatmulParams matmul = {kDType, kDType, rows, kWidth, 2 * kInner, kRows, {}, y};
@@ -120,13 +129,27 @@ class Inventory {
     const KernelKind epilogue =
         KindOf(&Table::epilogue, {kDType, kDType, rows, kInner, {}, y, gate});
     const KernelKind apart = Composed(KindOf(&Table::matmul, matmul), {epilogue});
-    return FirstOf(fused(NormKind::kRms),
-                   Composed(FirstOf(fused(NormKind::kNone), apart), {NormKindOf(rows)}));
+    const KernelKind plain =
+        FirstOf(fused(NormKind::kRms),
+                Composed(FirstOf(fused(NormKind::kNone), apart), {NormKindOf(rows)}));
+    if (format == WeightFormat::kPlain) return plain;
+    backend::LinearParams encoded = {matmul, {NormKind::kRms}, gate};
+    encoded.matmul.encoded = EncodedAs(format);
+    const KernelKind with_norm = KindOf(&Table::encoded_linear, encoded);
+    encoded.norm = {};
+    return FirstOf(FirstOf(with_norm, KindOf(&Table::encoded_linear, encoded)),
+                   Composed(DecodeKind(format), {plain}));
   }
 
   void AddProducts() {
     Add({"Linear (decode)"}, LinearKind(1));
     Add({"Linear (prefill)"}, LinearKind(kPrefillRows));
+    Add({"Linear (packed decode)"}, LinearKind(1, WeightFormat::kPacked));
+    Add({"Linear (int8 decode)"}, LinearKind(1, WeightFormat::kInt8));
+    Add({"Linear (int4 decode)"}, LinearKind(1, WeightFormat::kInt4));
+    const KernelKind encode = KindOf(
+        &Table::encode_weight, {kDType, kWidth, kWidth, {}, EncodedAs(WeightFormat::kPacked), {}});
+    Add({"DecodeWeight"}, Composed(DecodeKind(WeightFormat::kPacked), {encode}));
     const backend::MatrixBatch matrix = {nullptr, kWidth, 1, 0};
     const KernelKind gemm = KindOf(
         &Table::gemm, {kDType, kDType, 1, kPrefillRows, kWidth, kWidth, matrix, matrix, matrix});

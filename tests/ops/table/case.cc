@@ -217,7 +217,7 @@ const Operand& Case::Output(const char* name, DType dtype, Dims shape, Strides s
   return Place(name, dtype, shape, strides);
 }
 
-const WeightOperand& Case::WeightOf(DType dtype, Dims shape, Numbers values) {
+WeightOperand& Case::WeightOf(DType dtype, Dims shape, Numbers values) {
   for (double& value : values) value = RoundTo(dtype, value);
   ops::Weight weight = values.empty()
                            ? ValueOf(ops::Weight::FromHost(stream(), dtype, shape, &values))
@@ -227,6 +227,10 @@ const WeightOperand& Case::WeightOf(DType dtype, Dims shape, Numbers values) {
 
 const WeightOperand& Case::Weight(DType dtype, Dims shape, double deviation, double mean) {
   return WeightOf(dtype, shape, Normal(dtype, CountOf(shape), deviation, mean));
+}
+
+const WeightOperand& Case::Keep(WeightOperand weight) {
+  return weights_.emplace_back(std::move(weight));
 }
 
 const WeightOperand& Case::NoWeight() { return weights_.emplace_back(); }

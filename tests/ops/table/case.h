@@ -115,8 +115,9 @@ class Case {
   // It starts as NaN, or as -1 in i32, and must be checked.
   const Operand& Output(const char* name, DType dtype, Dims shape,
                         Strides strides = Strides::kRows);
-  const WeightOperand& WeightOf(DType dtype, Dims shape, Numbers values);
+  WeightOperand& WeightOf(DType dtype, Dims shape, Numbers values);
   const WeightOperand& Weight(DType dtype, Dims shape, double deviation = 1, double mean = 0);
+  const WeightOperand& Keep(WeightOperand weight);
   // Absent, and without values.
   const WeightOperand& NoWeight();
 

@@ -1,14 +1,17 @@
 #include <set>
 #include <string>
 
+#include "absl/strings/strip.h"
 #include "reprise/ops/inventory.h"
 #include "support/test_support.h"
 
 namespace reprise::test {
 namespace {
 
-// "Linear" from "Linear_Tiles" and from "Linear (decode)".
-std::string OperatorOf(const std::string& name) { return name.substr(0, name.find_first_of("_ ")); }
+// "Linear" from "Linear_Tiles", "EncodedLinear" and "Linear (decode)".
+std::string OperatorOf(const std::string& name) {
+  return std::string(absl::StripPrefix(name.substr(0, name.find_first_of("_ ")), "Encoded"));
+}
 
 TEST(Table, HasThousandsOfCasesAndSomeForEveryOperator) {
   const testing::UnitTest& all = *testing::UnitTest::GetInstance();

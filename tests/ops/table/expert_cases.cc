@@ -3,6 +3,7 @@
 
 #include "ops/expert_reference.h"
 #include "ops/table/case.h"
+#include "ops/table/encodings.h"
 #include "reprise/ops/experts.h"
 
 namespace reprise::test {
@@ -147,9 +148,9 @@ REPRISE_CASES(ExpandTokens, 80) {
 }
 
 // Each expert has up to `most_rows`, and some have none.
-void CheckGroupedLinear(Case& c, int64_t experts, int64_t most_rows, int64_t inputs,
-                        int64_t width) {
-  const DType dtype = c.FloatType();
+void CheckGroupedLinear(Case& c, int64_t experts, int64_t most_rows, int64_t inputs, int64_t width,
+                        const Encoding& encoding = {}) {
+  const DType dtype = encoding.PickDType(c);
   const ops::GroupedLinearOptions options = {PickActivation(c), c.Flag("gated")};
   const int64_t outputs = options.gated ? 2 * width : width;
   const double empty = c.OneOf("share of empty experts", {0.0, 0.3, 0.8});
@@ -167,21 +168,25 @@ void CheckGroupedLinear(Case& c, int64_t experts, int64_t most_rows, int64_t inp
     given.back() = INT32_MAX;
   }
   const Operand& x = c.Input("x", dtype, {rows, inputs});
-  const WeightOperand& weight = c.Weight(dtype, {experts, outputs, inputs}, 1 / std::sqrt(inputs));
+  const WeightOperand& weight = encoding.MatrixOf(c, dtype, {experts, outputs, inputs});
   const Operand& device_starts = c.Indices("starts", given);
   const Operand& y = c.Input("y", dtype, {rows, width});
   c.Run([&] { return ops::GroupedLinear(c.stream(), y, x, weight, device_starts, options); });
 
-  Numbers expected = y.values;
-  for (int64_t e = 0; e < experts; ++e) {
-    for (auto row = static_cast<int64_t>(starts[e]); row < static_cast<int64_t>(starts[e + 1]);
-         ++row) {
-      const Numbers result =
-          ReferenceProduct(RowOfNumbers(x.values, row, inputs), weight.values, e, outputs, options);
-      std::copy(result.begin(), result.end(), expected.begin() + row * width);
+  const auto reference = [&](const Numbers& matrices) {
+    Numbers expected = y.values;
+    for (int64_t e = 0; e < experts; ++e) {
+      for (auto row = static_cast<int64_t>(starts[e]); row < static_cast<int64_t>(starts[e + 1]);
+           ++row) {
+        const Numbers result =
+            ReferenceProduct(RowOfNumbers(x.values, row, inputs), matrices, e, outputs, options);
+        std::copy(result.begin(), result.end(), expected.begin() + row * width);
+      }
     }
-  }
-  c.Check(y, expected, Computed(dtype, inputs, 3));
+    return expected;
+  };
+  const Numbers actual = c.Read(y);
+  c.Compare("y", actual, encoding.Expected(actual, weight, reference), Computed(dtype, inputs, 3));
 }
 
 REPRISE_CASES(GroupedLinear, 120) {
@@ -206,6 +211,28 @@ REPRISE_CASES(GroupedLinear_Tall, 40) {
   const int64_t inputs = eights(deep ? most : 200);
   const int64_t width = eights(deep ? 200 : most);
   CheckGroupedLinear(c, c.Size("experts", 2, 3, 5), c.on_standin() ? 150 : 600, inputs, width);
+}
+
+REPRISE_CASES(EncodedGroupedLinear, 100) {
+  const Encoding encoding = Encoding::Pick(c);
+  const int64_t experts = c.Size("experts", 1, 3, 9);
+  const int64_t most_rows = c.OneOf("most rows", {1, 2, 3, 9, 17, c.on_standin() ? 20 : 70});
+  const int64_t inputs = encoding.PickColumns(c, "inputs", 160, 800);
+  CheckGroupedLinear(c, experts, most_rows, inputs, c.Width("width", 20, 100), encoding);
+}
+
+REPRISE_CASES(EncodedGroupedLinear_Sparse, 50) {
+  const Encoding encoding = Encoding::Pick(c);
+  const int64_t experts = c.Size("experts", 1, 6, 140);
+  const int64_t most_rows = c.Size("most rows", 1, 3);
+  const int64_t inputs = encoding.PickColumns(c, "inputs", 320, 30000 / (experts + 1));
+  CheckGroupedLinear(c, experts, most_rows, inputs, c.Width("width", 8, 24), encoding);
+}
+
+// On a real GPU, more than the 128 MiB that are decoded at once.
+REPRISE_CASES(EncodedGroupedLinear_Slabs, 1) {
+  const int64_t size = c.on_real_gpu() ? 512 : 32;
+  CheckGroupedLinear(c, c.on_real_gpu() ? 260 : 3, 40, size, size, {ops::WeightFormat::kInt4, 128});
 }
 
 REPRISE_CASES(ReduceExperts, 120) {
@@ -251,12 +278,15 @@ struct MixtureSizes {
   int64_t tokens, width, inner, shared_inner;
 };
 
-void CheckMixture(Case& c, const PickedRouting& routing, const MixtureSizes& sizes) {
+void CheckMixture(Case& c, const PickedRouting& routing, const MixtureSizes& sizes,
+                  const Encoding& encoding = {}) {
   const auto [tokens, width, inner, shared_inner] = sizes;
-  const DType dtype = c.FloatType();
-  const auto matrix = [&](Dims shape) -> const WeightOperand& {
-    return CountOf(shape) == 0 ? c.NoWeight() : c.Weight(dtype, shape, 1 / std::sqrt(shape.back()));
+  const DType dtype = encoding.PickDType(c);
+  const auto matrix = [&](const Encoding& form, Dims shape) -> const WeightOperand& {
+    return CountOf(shape) == 0 ? c.NoWeight() : form.MatrixOf(c, dtype, shape);
   };
+  const bool plain_shared = !encoding.plain() && c.Flag("plain shared expert", 0.2);
+  const Encoding shared_encoding = plain_shared ? Encoding() : encoding;
   const ops::NormKind kind = c.OneOf("norm", {ops::NormKind::kNone, ops::NormKind::kRms,
                                               ops::NormKind::kRms, ops::NormKind::kLayer});
   const bool normed = kind != ops::NormKind::kNone;
@@ -266,12 +296,12 @@ void CheckMixture(Case& c, const PickedRouting& routing, const MixtureSizes& siz
       kind == ops::NormKind::kLayer ? c.Weight(dtype, {width}, 0.1) : c.NoWeight();
   const WeightOperand& router = c.Weight(c.Flag("f32 router", 0.2) ? DType::kF32 : dtype,
                                          {routing.experts, width}, 1 / std::sqrt(width));
-  const WeightOperand& gate_up = matrix({routing.experts, 2 * inner, width});
-  const WeightOperand& down = matrix({routing.experts, width, inner});
-  const WeightOperand& shared_gate_up = matrix({2 * shared_inner, width});
-  const WeightOperand& shared_down = matrix({width, shared_inner});
+  const WeightOperand& gate_up = matrix(encoding, {routing.experts, 2 * inner, width});
+  const WeightOperand& down = matrix(encoding, {routing.experts, width, inner});
+  const WeightOperand& shared_gate_up = matrix(shared_encoding, {2 * shared_inner, width});
+  const WeightOperand& shared_down = matrix(shared_encoding, {width, shared_inner});
   const WeightOperand& shared_gate =
-      matrix({shared_inner > 0 && c.Flag("shared gate") ? 1 : 0, width});
+      matrix({}, {shared_inner > 0 && c.Flag("shared gate") ? 1 : 0, width});
   ops::MixtureArgs args = {{kind, &gain, &shift, 1e-5F, offset},
                            &router,
                            routing.chosen,
@@ -284,7 +314,10 @@ void CheckMixture(Case& c, const PickedRouting& routing, const MixtureSizes& siz
                            &shared_gate,
                            {}};
 
-  if (c.Flag("upcoming")) args.upcoming = &c.Weight(dtype, {c.Width("upcoming", 300, 60000)});
+  if (c.Flag("upcoming")) {
+    args.upcoming = encoding.plain() ? &c.Weight(dtype, {c.Width("upcoming", 300, 60000)})
+                                     : &matrix(encoding, {c.Size("upcoming", 1, 3, 100), 256});
+  }
 
   Numbers gains = gain.values;
   for (double& value : gains) value += offset;
@@ -325,8 +358,11 @@ void CheckMixture(Case& c, const PickedRouting& routing, const MixtureSizes& siz
     for (int64_t i = 0; i < tokens * width; ++i) expected[i] += residual.values[i];
   }
   c.Run([&] { return ops::MixtureOfExperts(c.stream(), y, x, args); });
-  c.Check(y, expected,
-          Computed(dtype, width + inner, peak) + Tolerance{4 * peak * RoundingError(dtype)});
+  // Each of an expert's two products may also round an integer format's values.
+  const double roundings = encoding.quantised() ? 6 : 4;
+  c.Check(
+      y, expected,
+      Computed(dtype, width + inner, peak) + Tolerance{roundings * peak * RoundingError(dtype)});
 }
 
 REPRISE_CASES(MixtureOfExperts, 120) {
@@ -353,6 +389,25 @@ REPRISE_CASES(MixtureOfExperts_Decode, 120) {
   const bool shared = large == Long::kShared || c.Flag("shared");
   CheckMixture(c, routing,
                {tokens, width, inner, shared ? eights("shared inner", Long::kShared, 12000) : 0});
+}
+
+REPRISE_CASES(EncodedMixtureOfExperts, 100) {
+  const Encoding encoding = Encoding::Pick(c);
+  const PickedRouting routing = PickRouting(c, c.on_standin() ? 4 : 6, c.on_standin() ? 2 : 4);
+  const int64_t tokens =
+      c.on_standin() ? c.Size("tokens", 1, 2) : c.OneOf("tokens", {1, 1, 1, 2, 3, 4, 8, 9, 17, 49});
+  // With few tokens, one size may be long enough for several passes.
+  const int64_t large = c.on_real_gpu() && tokens <= 4 ? c.Integer(0, 3) : 0;
+  const auto columns = [&](const char* name, int64_t which) {
+    return encoding.PickColumns(c, name, 64, large == which ? 2600 : 320);
+  };
+  const int64_t width = columns("width", 1);
+  // Then `down` stays plain beside an encoded `gate_up`.
+  const bool narrow =
+      c.Flag("too narrow to encode", c.on_standin() && encoding.packed() ? 0.8 : 0.1);
+  const int64_t inner = narrow ? 24 : columns("inner", 2);
+  const int64_t shared_inner = !c.Flag("shared") ? 0 : narrow ? 40 : columns("shared inner", 3);
+  CheckMixture(c, routing, {tokens, width, inner, shared_inner}, encoding);
 }
 
 }  // namespace

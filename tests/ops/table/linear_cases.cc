@@ -3,6 +3,7 @@
 #include <map>
 
 #include "ops/table/case.h"
+#include "ops/table/encodings.h"
 #include "reprise/ops/linear.h"
 
 namespace reprise::test {
@@ -11,18 +12,26 @@ namespace {
 using ops::Activation;
 using ops::NormKind;
 
-// The parameters and options of one Linear call, whose sums are about 1 in size.
+enum class Options : uint8_t {
+  kNone,  // Which leaves the call to the matrix product alone.
+  kAny,
+  kGateWithoutBias,
+  kNoGate,
+};
+
+// The parameters and options of one Linear call, whose sums are about 1 in size unless its weight
+// has wild rows.
 class LinearLayer {
  public:
-  // A `bare` layer has no option at all, which leaves it to the matrix product alone.
-  LinearLayer(Case& c, DType dtype, int64_t inputs, int64_t width, bool bare)
-      : dtype_(dtype), inputs_(inputs), width_(width) {
+  LinearLayer(Case& c, const Encoding& encoding, DType dtype, int64_t inputs, int64_t width,
+              Options options)
+      : encoding_(encoding), dtype_(dtype), inputs_(inputs), width_(width) {
     bias_ = scale_ = shift_ = &c.NoWeight();
-    if (!bare) PickOptions(c);
+    if (options != Options::kNone) PickOptions(c, options);
     options_.bias = bias_;
     options_.norm.weight = scale_;
     options_.norm.bias = shift_;
-    weight_ = &c.Weight(dtype, {outputs(), inputs}, 1 / std::sqrt(inputs));
+    weight_ = &encoding.MatrixOf(c, dtype, {outputs(), inputs});
   }
 
   bool normalises() const { return options_.norm.kind != NormKind::kNone; }
@@ -34,13 +43,45 @@ class LinearLayer {
     return ops::Linear(stream, y, x, *weight_, options);
   }
 
-  // Equal rows of x are worked out once. `residual` may be empty.
-  Numbers Reference(const Numbers& x, const Numbers& residual = {}) const {
+  // `residual` may be empty.
+  void Check(Case& c, const Operand& y, const Numbers& x, const Numbers& residual = {}) const {
+    const DType y_dtype = y.view().dtype();
+    Numbers actual = c.Read(y);
+    Numbers expected = encoding_.Expected(
+        actual, *weight_, [&](const Numbers& weights) { return Reference(weights, x, residual); });
+    if (encoding_.wild_rows) {
+      const Numbers sizes = ColumnSizes(y_dtype);
+      for (size_t i = 0; i < actual.size(); ++i) {
+        actual[i] /= sizes[i % width_];
+        expected[i] /= sizes[i % width_];
+      }
+    }
+    c.Compare(encoding_.wild_rows ? y.name + " over its column's size" : y.name, actual, expected,
+              ToleranceFor(y_dtype));
+  }
+
+ private:
+  int64_t outputs() const { return options_.gated ? 2 * width_ : width_; }
+
+  // How large each column of y is before the residual, and so how large its errors may be.
+  Numbers ColumnSizes(DType y_dtype) const {
+    Numbers sizes = RowLengths(weight_->values, inputs_);
+    for (size_t j = 0; j < bias_->values.size(); ++j) sizes[j] += std::abs(bias_->values[j]);
+    for (int64_t j = 0; j < width_; ++j) {
+      if (options_.gated) sizes[j] *= sizes[width_ + j];
+      // Below this, underflow is the larger error.
+      sizes[j] = std::max(sizes[j], y_dtype == DType::kF16 ? 0x1p-6 : 0x1p-90);
+    }
+    return sizes;
+  }
+
+  // Equal rows of x are worked out once.
+  Numbers Reference(const Numbers& weights, const Numbers& x, const Numbers& residual) const {
     std::map<Numbers, Numbers> known;
     Numbers y;
     for (auto row = x.begin(); row != x.end(); row += inputs_) {
       const auto [entry, is_new] = known.try_emplace(Numbers(row, row + inputs_));
-      if (is_new) entry->second = ReferenceRow(entry->first);
+      if (is_new) entry->second = ReferenceRow(weights, entry->first);
       y.insert(y.end(), entry->second.begin(), entry->second.end());
     }
     for (size_t i = 0; i < residual.size(); ++i) y[i] += residual[i];
@@ -54,15 +95,13 @@ class LinearLayer {
     return Computed(y_dtype, inputs_, 2 * gain) + Intermediate(dtype_, normalises() ? 4 * gain : 0);
   }
 
- private:
-  int64_t outputs() const { return options_.gated ? 2 * width_ : width_; }
-
-  void PickOptions(Case& c) {
-    options_.gated = c.Flag("gated", 0.35);
+  void PickOptions(Case& c, Options options) {
+    const bool gate_without_bias = options == Options::kGateWithoutBias;
+    options_.gated = options == Options::kAny ? c.Flag("gated", 0.35) : gate_without_bias;
     options_.activation =
         c.OneOf("activation", {Activation::kNone, Activation::kNone, Activation::kSilu,
                                Activation::kGeluTanh, Activation::kGeluErf});
-    if (c.Flag("bias")) bias_ = &c.Weight(dtype_, {outputs()}, 0.5);
+    if (!gate_without_bias && c.Flag("bias")) bias_ = &c.Weight(dtype_, {outputs()}, 0.5);
     ops::NormArgs& norm = options_.norm;
     norm.kind = c.OneOf("norm", {NormKind::kNone, NormKind::kNone, NormKind::kRms, NormKind::kRms,
                                  NormKind::kLayer});
@@ -75,14 +114,14 @@ class LinearLayer {
     }
   }
 
-  Numbers ReferenceRow(const Numbers& x) const {
+  Numbers ReferenceRow(const Numbers& matrix, const Numbers& x) const {
     Numbers scale = scale_->values;
     for (double& value : scale) value += options_.norm.weight_offset;
     const Numbers normed =
         ReferenceNorm(options_.norm.kind, x, scale, shift_->values, options_.norm.epsilon);
     const auto sum = [&](int64_t output) {
       double total = bias_->present() ? bias_->values[output] : 0;
-      const double* weights = &weight_->values[output * inputs_];
+      const double* weights = &matrix[output * inputs_];
       for (int64_t i = 0; i < inputs_; ++i) total += normed[i] * weights[i];
       return total;
     };
@@ -94,6 +133,7 @@ class LinearLayer {
     return y;
   }
 
+  Encoding encoding_;
   DType dtype_;
   int64_t inputs_, width_;
   ops::LinearOptions options_;
@@ -115,13 +155,17 @@ Numbers LinearInput(Case& c, DType dtype, int64_t rows, int64_t inputs, int64_t 
   return x;
 }
 
-void CheckLinear(Case& c, int64_t rows, int64_t inputs, int64_t width) {
-  const DType dtype = c.FloatType();
-  const bool bare = c.Flag("bare", 0.15);
-  const LinearLayer layer(c, dtype, inputs, width, bare);
-  const Operand& x =
-      c.Input("x", dtype, {rows, inputs},
-              LinearInput(c, dtype, rows, inputs, width, layer.normalises() ? 2 : 1));
+void CheckLinear(Case& c, int64_t rows, int64_t inputs, int64_t width,
+                 const Encoding& encoding = {}, Options options = Options::kAny) {
+  const DType dtype = encoding.PickDType(c);
+  const bool bare = options == Options::kAny && c.Flag("bare", 0.15);
+  const LinearLayer layer(c, encoding, dtype, inputs, width, bare ? Options::kNone : options);
+  Numbers values = LinearInput(c, dtype, rows, inputs, width, layer.normalises() ? 2 : 1);
+  // Times the norm's weight, or summed, these would overflow f16.
+  if (!encoding.plain() && dtype == DType::kF16 && layer.normalises() && c.Flag("huge x")) {
+    for (double& value : values) value = std::clamp(value * 0x1p14, -65504.0, 65504.0);
+  }
+  const Operand& x = c.Input("x", dtype, {rows, inputs}, values);
   const Operand* residual =
       !bare && c.Flag("residual") ? &c.Input("residual", dtype, {rows, width}) : nullptr;
   const Operand& y =
@@ -131,8 +175,7 @@ void CheckLinear(Case& c, int64_t rows, int64_t inputs, int64_t width) {
   c.Run([&] {
     return layer.Run(c.stream(), y, x, residual != nullptr ? residual->view() : TensorView());
   });
-  c.Check(y, layer.Reference(x.values, residual != nullptr ? residual->values : Numbers()),
-          layer.ToleranceFor(y.view().dtype()));
+  layer.Check(c, y, x.values, residual != nullptr ? residual->values : Numbers());
 }
 
 REPRISE_CASES(Linear, 300) {
@@ -164,14 +207,11 @@ REPRISE_CASES(Linear_Tiles, 250) {
 // Kernels may overlap their neighbours, so each link reads what the last one wrote and overwrites
 // what that read. A chain that waits after every call is checked link by link, and gives the bits
 // to expect.
-REPRISE_CASES(Linear_Chain, 60) {
+void CheckChain(Case& c, const Encoding& encoding, DType dtype, int64_t rows, int64_t hidden_size,
+                int64_t inner_size) {
   constexpr int kLinks = 4;
-  const DType dtype = c.FloatType();
-  const int64_t rows = c.OneOf("rows", {1, 1, 2, 3, 17, c.on_standin() ? 33 : 130});
-  const int64_t hidden_size = c.Width("hidden", 64, 512);
-  const int64_t inner_size = c.Width("inner", 96, 512);
-  const LinearLayer up(c, dtype, hidden_size, inner_size, /*bare=*/false);
-  const LinearLayer down(c, dtype, inner_size, hidden_size, /*bare=*/true);
+  const LinearLayer up(c, encoding, dtype, hidden_size, inner_size, Options::kAny);
+  const LinearLayer down(c, encoding, dtype, inner_size, hidden_size, Options::kNone);
   const Operand& hidden =
       c.Input("hidden", dtype, {rows, hidden_size}, c.Normal(dtype, rows * hidden_size, 0.1));
   const Operand& inner = c.Input("inner", dtype, {rows, inner_size});
@@ -184,9 +224,9 @@ REPRISE_CASES(Linear_Chain, 60) {
     const Numbers inner_before = inner.Read();
     c.Run([&] { return run(link); });
     if (link % 2 == 0) {
-      c.Check(inner, up.Reference(hidden_before), up.ToleranceFor(dtype));
+      up.Check(c, inner, hidden_before);
     } else {
-      c.Check(hidden, down.Reference(inner_before, hidden_before), down.ToleranceFor(dtype));
+      down.Check(c, hidden, inner_before, hidden_before);
     }
   }
   const Numbers stepped = hidden.Read();
@@ -197,6 +237,102 @@ REPRISE_CASES(Linear_Chain, 60) {
     return absl::OkStatus();
   });
   c.Check(hidden, stepped);
+}
+
+REPRISE_CASES(Linear_Chain, 60) {
+  const DType dtype = c.FloatType();
+  const int64_t rows = c.OneOf("rows", {1, 1, 2, 3, 17, c.on_standin() ? 33 : 130});
+  const int64_t hidden_size = c.Width("hidden", 64, 512);
+  CheckChain(c, {}, dtype, rows, hidden_size, c.Width("inner", 96, 512));
+}
+
+Encoding PickLinearEncoding(Case& c) {
+  Encoding encoding = Encoding::Pick(c, /*takes_column_order=*/true);
+  encoding.wild_rows = c.Flag("wild rows");
+  return encoding;
+}
+
+// On each side of the counts at which kernels change.
+int64_t PickEncodedRows(Case& c) {
+  return c.OneOf("rows", {1, 1, 1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 48, 49, 65, 130});
+}
+
+REPRISE_CASES(EncodedLinear, 240) {
+  const Encoding encoding = PickLinearEncoding(c);
+  const int64_t rows = PickEncodedRows(c);
+  const int64_t inputs = encoding.PickColumns(c, "inputs", 320, 1100);
+  CheckLinear(c, rows, inputs, c.Width("width", 24, 300), encoding);
+}
+
+REPRISE_CASES(EncodedLinear_Decode, 200) {
+  const Encoding encoding = PickLinearEncoding(c);
+  const int64_t rows = c.on_standin() ? c.Size("rows", 1, 3) : PickEncodedRows(c);
+  const int64_t inputs = c.OneOf("inputs", {256, 576, 896, 960, 1024, 1056, 1536, 2048, 2560, 3584,
+                                            4096, 4128, 8192, 9728, 14336, 18944, 40000, 40032});
+  const int64_t weights = c.on_real_gpu() ? 600000 : 200000;
+  CheckLinear(c, rows, inputs, c.Width("width", 4, weights / inputs), encoding);
+}
+
+// More blocks than a GPU runs at once.
+REPRISE_CASES(EncodedLinear_Tall, 24) {
+  const Encoding encoding = PickLinearEncoding(c);
+  const int64_t rows = PickEncodedRows(c);
+  const int64_t inputs = encoding.PickColumns(c, "inputs", 0, 320);
+  const int64_t least = c.on_real_gpu() ? 4000 : c.on_standin() ? 40 : 500;
+  CheckLinear(c, rows, inputs, c.Size("width", least, 2 * least), encoding);
+}
+
+// More than the 32 MiB that are decoded at once, where that is quick enough to check.
+REPRISE_CASES(EncodedLinear_Slabs, 4) {
+  Encoding encoding = PickLinearEncoding(c);
+  encoding.beside_plain = false;
+  const bool gated = c.number() % 2 == 1;
+  const bool large = c.on_real_gpu() || (!c.on_standin() && c.number() < 2);
+  CheckLinear(c, 130, large ? 4096 : 256, (large ? 4120 : 24) / (gated ? 2 : 1), encoding,
+              gated ? Options::kGateWithoutBias : Options::kNoGate);
+}
+
+REPRISE_CASES(EncodedLinear_Chain, 40) {
+  const Encoding encoding = Encoding::Pick(c, /*takes_column_order=*/true);
+  const DType dtype = encoding.PickDType(c);
+  const int64_t rows = c.on_standin() ? c.Size("rows", 1, 2) : PickEncodedRows(c);
+  const int64_t hidden_size = encoding.PickColumns(c, "hidden", 64, 400);
+  // A stand-in's second weight may be too narrow to pack.
+  const int64_t inner_size = c.on_standin() ? 32 : encoding.PickColumns(c, "inner", 0, 400);
+  CheckChain(c, encoding, dtype, rows, hidden_size, inner_size);
+}
+
+// A row of x with a single 1 reads a column back. That shows a zero or a tiny exception whose code
+// was left in the sum, which a full row's rounding would hide.
+REPRISE_CASES(EncodedLinear_Exceptions, 40) {
+  Encoding encoding = {ops::WeightFormat::kPacked};
+  encoding.wild_rows = true;
+  const int64_t rows = PickEncodedRows(c);
+  const int64_t inputs = encoding.PickColumns(c, "inputs", 320, 5000);
+  const int64_t width = c.Size("width", 16, 20, 40);
+  const WeightOperand& weight = encoding.MatrixOf(c, DType::kBf16, {width, inputs});
+  const Numbers lengths = RowLengths(weight.values, inputs);
+  Shape columns = {0, inputs - 1};
+  for (int64_t i = 0; i < width * inputs; ++i) {
+    if (std::abs(weight.values[i]) < 0x1p-42 * lengths[i / inputs]) columns.push_back(i % inputs);
+  }
+  Numbers values(rows * inputs);
+  Numbers expected;
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t column = columns[c.Integer(0, static_cast<int64_t>(columns.size()) - 1)];
+    values[row * inputs + column] = 1;
+    for (int64_t j = 0; j < width; ++j) expected.push_back(weight.values[j * inputs + column]);
+  }
+  const Operand& x = c.Input("x", DType::kBf16, {rows, inputs}, values);
+  const Operand& y = c.Output("y", DType::kF32, {rows, width});
+  c.Run([&] { return ops::Linear(c.stream(), y, x, weight); });
+  Numbers actual = c.Read(y);
+  for (int64_t i = 0; i < rows * width; ++i) {
+    actual[i] /= std::max(lengths[i % width], 0x1p-90);
+    expected[i] /= std::max(lengths[i % width], 0x1p-90);
+  }
+  // A code is at most 2^-15 of its row's length, and cancels to within fp32's rounding.
+  c.Compare("y over its column's size", actual, expected, {0x1p-36, 0x1p-22});
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <cstdint>
 
 #include "ops/table/case.h"
+#include "ops/table/encodings.h"
 #include "reprise/backend/kernel_math.h"
 #include "reprise/ops/checksum.h"
 #include "reprise/ops/embed.h"
@@ -19,36 +20,68 @@ Numbers TableRows(Case& c, int64_t count, int64_t table_rows) {
   return rows;
 }
 
-REPRISE_CASES(Embed, 150) {
-  const DType dtype = c.FloatType();
-  const int64_t rows = c.Size("rows", 0, 12, 300);
-  const int64_t width = c.Width("width", 600, 5000);
+void CheckEmbed(Case& c, const Encoding& encoding, int64_t rows, int64_t width) {
+  const DType dtype = encoding.PickDType(c);
   const int64_t words = c.Size("words", 1, 40);
   const int64_t places = c.Size("places", 1, 9);
   const bool learned = c.Flag("learned positions");
-  const WeightOperand& table = c.Weight(dtype, {words, width});
+  const WeightOperand& table = encoding.plain() ? c.Weight(dtype, {words, width})
+                                                : encoding.MatrixOf(c, dtype, {words, width});
   const WeightOperand& place_table = learned ? c.Weight(dtype, {places, width}) : c.NoWeight();
   const Operand& tokens = c.Indices("tokens", TableRows(c, rows, words));
   const Operand& positions = c.Indices("positions", TableRows(c, rows, places));
   const Operand& out = c.Output("out", dtype, {rows, width});
   c.Run([&] { return ops::Embed(c.stream(), out, tokens, table, {&place_table, positions}); });
 
-  Numbers expected;
-  for (int64_t row = 0; row < rows; ++row) {
-    const auto token = static_cast<int64_t>(tokens.values[row]);
-    const auto place = static_cast<int64_t>(learned ? positions.values[row] : 0);
-    for (int64_t i = 0; i < width; ++i) {
-      if (token < 0 || place < 0) {
-        expected.push_back(0);
-      } else if (token >= words || place >= places) {
-        expected.push_back(kNan);
-      } else {
-        expected.push_back(table.values[token * width + i] +
-                           (learned ? place_table.values[place * width + i] : 0));
+  const auto reference = [&](const Numbers& values) {
+    Numbers expected;
+    for (int64_t row = 0; row < rows; ++row) {
+      const auto token = static_cast<int64_t>(tokens.values[row]);
+      const auto place = static_cast<int64_t>(learned ? positions.values[row] : 0);
+      for (int64_t i = 0; i < width; ++i) {
+        if (token < 0 || place < 0) {
+          expected.push_back(0);
+        } else if (token >= words || place >= places) {
+          expected.push_back(kNan);
+        } else {
+          expected.push_back(values[token * width + i] +
+                             (learned ? place_table.values[place * width + i] : 0));
+        }
       }
     }
-  }
-  c.Check(out, expected, learned ? Computed(dtype, 1, 0) : Tolerance{});
+    return expected;
+  };
+  const Numbers actual = c.Read(out);
+  c.Compare("out", actual, encoding.Expected(actual, table, reference),
+            learned ? Computed(dtype, 1, 0) : Tolerance{});
+}
+
+REPRISE_CASES(Embed, 150) {
+  const int64_t rows = c.Size("rows", 0, 12, 300);
+  CheckEmbed(c, {}, rows, c.Width("width", 600, 5000));
+}
+
+REPRISE_CASES(EncodedEmbed, 70) {
+  Encoding encoding = Encoding::Pick(c);
+  encoding.wild_rows = true;
+  const int64_t rows = c.Size("rows", 0, 6, 70);
+  CheckEmbed(c, encoding, rows, encoding.PickColumns(c, "width", 600, 5000));
+}
+
+REPRISE_CASES(EncodedDecodeWeight, 70) {
+  const bool stacked = c.Flag("stacked", 0.3);
+  Encoding encoding = Encoding::Pick(c, /*takes_column_order=*/!stacked);
+  encoding.wild_rows = true;
+  const DType dtype = encoding.PickDType(c);
+  const int64_t columns = encoding.PickColumns(c, "columns", 600, c.Flag("long") ? 65536 : 1000);
+  Shape shape = {c.Size("rows", 1, 9, 140000 / columns), columns};
+  if (stacked) shape.insert(shape.begin(), 2);
+  const WeightOperand& weight = encoding.MatrixOf(c, dtype, shape);
+  const Operand& out = c.Output("out", dtype, shape, Strides::kContiguous);
+  c.Run([&] { return ops::DecodeWeight(c.stream(), out, weight); });
+  Numbers expected = weight.values;
+  for (double& value : expected) value = RoundTo(dtype, value);
+  c.Check(out, expected);
 }
 
 REPRISE_CASES(FillNormal, 60) {
