@@ -6,6 +6,7 @@ namespace reprise::benchmarks {
 namespace {
 
 enum class Fusion : uint8_t { kPlain, kNormAndGate, kBiasAndGelu, kResidual };
+constexpr const char* kFusionNames[] = {"plain", "norm+gate", "bias+gelu", "residual"};
 
 struct Layer {
   Fusion fusion;
@@ -13,12 +14,15 @@ struct Layer {
   DType dtype = DType::kBf16;
 };
 
-Call MakeLinear(Operands& make, const Layer& layer, int64_t rows) {
+Call MakeLinear(Operands& make, const Layer& layer, int64_t rows,
+                ops::WeightFormat format = ops::WeightFormat::kPlain) {
   const DType dtype = layer.dtype;
   ops::LinearOptions options;
   options.gated = layer.fusion == Fusion::kNormAndGate;
-  const ops::Weight* weight =
-      make.Weight(dtype, {options.gated ? 2 * layer.width : layer.width, layer.inputs});
+  const int64_t shape[] = {options.gated ? 2 * layer.width : layer.width, layer.inputs};
+  const ops::Weight* weight = format == ops::WeightFormat::kPlain
+                                  ? make.Weight(dtype, shape)
+                                  : make.EncodedWeight(dtype, shape, format);
   const TensorView x = make.Random(dtype, {rows, layer.inputs});
   const TensorView y = make.Random(dtype, {rows, layer.width});
   if (options.gated) {
@@ -32,19 +36,18 @@ Call MakeLinear(Operands& make, const Layer& layer, int64_t rows) {
   }
   make.Cold();
   if (rows <= 32) {
-    make.Moves(weight->view().memory().size() + x.memory().size() + y.memory().size());
+    make.Moves(weight->bytes() + x.memory().size() + y.memory().size());
   }
   return [=](StreamView stream) { return ops::Linear(stream, y, x, *weight, options); };
 }
 
 REPRISE_BENCHMARKS(Linear) {
   const auto add = [&](Kind kind, int64_t rows, const Layer& layer) {
-    constexpr const char* kNames[] = {"plain", "norm+gate", "bias+gelu", "residual"};
     suite.Add(kind,
               {{"rows", rows},
                {"inputs", layer.inputs},
                {"width", layer.width},
-               {"fusion", kNames[static_cast<int>(layer.fusion)]},
+               {"fusion", kFusionNames[static_cast<int>(layer.fusion)]},
                {"dtype", layer.dtype}},
               [=](Operands& make) { return MakeLinear(make, layer, rows); });
   };
@@ -70,6 +73,30 @@ REPRISE_BENCHMARKS(Linear) {
   add(Kind::kOdd, 13, {Fusion::kResidual, 1003, 517, DType::kF32});
   add(Kind::kOdd, 77, {Fusion::kNormAndGate, 1000, 2776});
   add(Kind::kOdd, 333, {Fusion::kBiasAndGelu, 1031, 2053, DType::kF16});
+}
+
+// PyTorch's twin keeps the weight in bf16.
+REPRISE_BENCHMARKS(EncodedLinear) {
+  const int64_t shrink = suite.GpuOrCpu(1, 2);
+  const Layer layers[] = {{Fusion::kNormAndGate, 4096 / shrink, 14336 / shrink},
+                          {Fusion::kResidual, 14336 / shrink, 4096 / shrink},
+                          {Fusion::kPlain, 1024, 4096}};
+  const auto add_format = [&](const char* name, ops::WeightFormat format) {
+    const auto add = [&](int64_t rows, const Layer& layer) {
+      suite.Add(rows <= 32 ? Kind::kDecode : Kind::kLarge,
+                {{"weights", name},
+                 {"rows", rows},
+                 {"inputs", layer.inputs},
+                 {"width", layer.width},
+                 {"fusion", kFusionNames[static_cast<int>(layer.fusion)]}},
+                [=](Operands& make) { return MakeLinear(make, layer, rows, format); });
+    };
+    for (const Layer& layer : layers) add(1, layer);
+    for (const int64_t rows : {8, 32, 128, suite.GpuOrCpu(2048, 256)}) add(rows, layers[0]);
+  };
+  add_format("packed", ops::WeightFormat::kPacked);
+  add_format("int8", ops::WeightFormat::kInt8);
+  add_format("int4", ops::WeightFormat::kInt4);
 }
 
 }  // namespace

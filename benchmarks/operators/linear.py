@@ -30,3 +30,9 @@ def linear(rows: int, inputs: int, width: int, fusion: str, dtype: torch.dtype) 
         y = torch.randn(rows, width, dtype=dtype)
         return [lambda: y.addmm_(x, weight.T), lambda: y.add_(functional.linear(x, weight))]
     return lambda: functional.linear(x, weight)
+
+
+@twin("EncodedLinear")
+def encoded_linear(weights: str, rows: int, inputs: int, width: int, fusion: str) -> Call | Calls:
+    del weights  # The twin of every format is the bf16 product.
+    return linear(rows, inputs, width, fusion, torch.bfloat16)

@@ -94,4 +94,15 @@ const ops::Weight* Operands::Weight(DType dtype, Dims shape, float deviation, fl
   return &weights_.emplace_back(weight.ok() ? *std::move(weight) : ops::Weight());
 }
 
+const ops::Weight* Operands::EncodedWeight(DType dtype, Dims shape, ops::WeightFormat format) {
+  const uint64_t seed = ++seed_ << 32;
+  absl::StatusOr<ops::Weight> weight = ops::Weight::CreateEncoded(
+      stream_, dtype, shape, {format}, [&](int64_t first_row, const TensorView& rows) {
+        return ops::FillNormal(stream_, rows, seed + first_row, 0, 0.02F);
+      });
+  Check(weight.status());
+  if (weight.ok()) allocated_bytes_ += weight->bytes();
+  return &weights_.emplace_back(weight.ok() ? *std::move(weight) : ops::Weight());
+}
+
 }  // namespace reprise::benchmarks

@@ -65,6 +65,7 @@ class Operands {
   TensorView Integers(const std::vector<int32_t>& values);  // i32 [values.size()]
   TensorView RandomIntegers(Dims shape, int32_t end);       // i32, from 0 to end - 1.
   const ops::Weight* Weight(DType dtype, Dims shape, float deviation = 0.02F, float mean = 0);
+  const ops::Weight* EncodedWeight(DType dtype, Dims shape, ops::WeightFormat format);
 
   // Marks the case as memory-bound: one call must read and write this many bytes in all.
   void Moves(size_t bytes) { moved_bytes_ = bytes; }

@@ -36,17 +36,24 @@ Work NormCase(OperatorRig& rig) {
   return [=, &rig] { return ops::Norm(rig.stream(), y, x, norm); };
 }
 
-template <int64_t kRows>
+template <int64_t kRows, ops::WeightFormat kFormat = ops::WeightFormat::kPlain>
 Work FusedLinearCase(OperatorRig& rig) {
   const DType dtype = rig.dtype();
   const TensorView x = rig.Random(dtype, {kRows, 320});
-  const ops::Weight* weight = rig.RandomWeight(dtype, {72, 320}, 0.125F);
+  const ops::Weight* weight = rig.RandomWeight(dtype, {72, 320}, 0.125F, kFormat);
   const ops::LinearOptions options = {{ops::NormKind::kRms, rig.RandomWeight(dtype, {320})},
                                       rig.RandomWeight(dtype, {72}),
                                       ops::Activation::kSilu,
                                       /*gated=*/true,
                                       rig.OutputFrom(rig.Random(dtype, {kRows, 36}))};
   return [=, &rig] { return ops::Linear(rig.stream(), options.residual, x, *weight, options); };
+}
+
+template <ops::WeightFormat kFormat>
+Work DecodeWeightCase(OperatorRig& rig) {
+  const TensorView out = rig.Output(rig.dtype(), {5, 288});
+  const ops::Weight* weight = rig.RandomWeight(rig.dtype(), {5, 288}, 1, kFormat);
+  return [=, &rig] { return ops::DecodeWeight(rig.stream(), out, *weight); };
 }
 
 // Some BLAS libraries replay a product of more than 65,536 outputs wrongly.
@@ -303,6 +310,13 @@ void AddOperatorChecks(std::vector<Check>& checks) {
     add("GatedDeltaNet (prefill)", DeltaNetCase<70>, dtype);
   }
   add("Linear (wide)", WideLinearCase, DType::kF16);
+  add("Linear (packed decode)", FusedLinearCase<1, ops::WeightFormat::kPacked>, DType::kBf16);
+  add("Linear (packed batch)", FusedLinearCase<9, ops::WeightFormat::kPacked>, DType::kBf16);
+  add("Linear (int8 decode)", FusedLinearCase<1, ops::WeightFormat::kInt8>, DType::kBf16);
+  add("Linear (int4 decode)", FusedLinearCase<1, ops::WeightFormat::kInt4>, DType::kF16);
+  add("Linear (int4 batch)", FusedLinearCase<9, ops::WeightFormat::kInt4>, DType::kF16);
+  add("DecodeWeight (packed)", DecodeWeightCase<ops::WeightFormat::kPacked>, DType::kBf16);
+  add("DecodeWeight (int4)", DecodeWeightCase<ops::WeightFormat::kInt4>, DType::kF16);
   add("Sample", SampleCase, DType::kF32);
   add("CountTokens and ApplyPenalties", PenaltyCase, DType::kF32);
   add("LogProbability", LogProbabilityCase, DType::kF32);

@@ -67,11 +67,15 @@ TensorView OperatorRig::Random(DType dtype, Dims shape, float scale) {
   return {bytes.ok() ? Raw(bytes->data(), bytes->size()) : BufferView(), dtype, shape};
 }
 
-const ops::Weight* OperatorRig::RandomWeight(DType dtype, Dims shape, float scale) {
+const ops::Weight* OperatorRig::RandomWeight(DType dtype, Dims shape, float scale,
+                                             ops::WeightFormat format) {
   const TensorView values = Random(dtype, shape, scale);
-  absl::StatusOr<ops::Weight> weight = ops::Weight::Create(
-      stream_, dtype, shape,
-      [&](const TensorView& view) { return Copy(stream_, view.memory(), values.memory()); });
+  const auto copy = [&](const TensorView& view) {
+    return Copy(stream_, view.memory(), values.memory());
+  };
+  absl::StatusOr<ops::Weight> weight = format == ops::WeightFormat::kPlain
+                                           ? ops::Weight::Create(stream_, dtype, shape, copy)
+                                           : ops::Weight::Encode(stream_, values, {format});
   status_.Update(weight.status());
   return &weights_.emplace_back(std::move(weight).value_or(ops::Weight()));
 }

@@ -29,7 +29,8 @@ class OperatorRig {
 
   // Values from -scale to scale, which is a power of two.
   TensorView Random(DType dtype, Dims shape, float scale = 1);
-  const ops::Weight* RandomWeight(DType dtype, Dims shape, float scale = 1);
+  const ops::Weight* RandomWeight(DType dtype, Dims shape, float scale = 1,
+                                  ops::WeightFormat format = ops::WeightFormat::kPlain);
   TensorView Integers(Dims shape, const std::vector<int32_t>& values);
   BufferView Raw(const void* data, size_t bytes);
 
