@@ -8,10 +8,34 @@
 
 #include <cmath>
 
-#include "cpu/kernels/strided-inl.h"
+#include "cpu/kernels/loops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
+
+// What a norm takes from a row's elements, and then multiplies them by.
+struct Moments {
+  float mean = 0;
+  float scale = 1;
+};
+
+inline HWY_NOINLINE Moments MomentsOf(DType any, const void* data, int64_t width,
+                                      const backend::NormSpec& norm) {
+  const float share = 1 / static_cast<float>(width);
+  float mean = 0;
+  double squares = 0;
+  WithType(any, [&](DType dtype) REPRISE_INLINED {
+    const auto at = [&](int64_t i, int64_t lanes)
+                        REPRISE_INLINED { return StreamLanes(dtype, data, i, lanes); };
+    if (norm.kind == ops::NormKind::kLayer)
+      mean = static_cast<float>(SumOverRun(width, at) / static_cast<double>(width));
+    squares = SumOverRun(width, [&](int64_t i, int64_t lanes) REPRISE_INLINED {
+      const Floats x = at(i, lanes) - Splat(mean);
+      return x * x;
+    });
+  });
+  return {mean, 1 / std::sqrt(static_cast<float>(squares) * share + norm.epsilon)};
+}
 
 // A row as it reads after a norm, which may be kNone.
 class NormedRow {
@@ -20,29 +44,21 @@ class NormedRow {
 
   NormedRow(DType dtype, const void* data, int64_t width, const backend::NormSpec& norm)
       : dtype_(dtype), data_(data), width_(width), norm_(norm) {
-    if (norm.kind == ops::NormKind::kNone) return;
-    const auto count = static_cast<float>(width);
-    const auto at = [&](int64_t i)
-                        HWY_ATTR { return LoadAt(dtype, data, i, width) - Splat(mean_); };
-    if (norm.kind == ops::NormKind::kLayer) mean_ = SumOverRun(width, at) / count;
-    const float squares = SumOverRun(width, [&](int64_t i) HWY_ATTR {
-      const Floats x = at(i);
-      return x * x;
-    });
-    scale_ = 1.0F / std::sqrt(squares / count + norm.epsilon);
+    if (norm.kind != ops::NormKind::kNone) moments_ = MomentsOf(dtype, data, width, norm);
   }
-
-  // Before the weight and the bias.
-  HWY_INLINE Floats Standardised(Floats x) const { return (x - Splat(mean_)) * Splat(scale_); }
 
   // Lanes past the row's end are zero.
   HWY_INLINE Floats At(int64_t index) const {
-    Floats x = LoadAt(dtype_, data_, index, width_);
+    return index < width_ ? At(dtype_, index, std::min(kLanes, width_ - index)) : Splat(0);
+  }
+
+  // The same for a loop that knows the dtype and how many lanes are within the row.
+  HWY_INLINE Floats At(DType dtype, int64_t index, int64_t lanes) const {
+    Floats x = LoadLanes(dtype, data_, index, lanes);
     if (norm_.kind == ops::NormKind::kNone) return x;
-    x = Standardised(x) *
-        KeepFirst(LoadAt(dtype_, norm_.weight, index, width_) + Splat(norm_.weight_offset),
-                  width_ - index, 0);
-    return norm_.bias != nullptr ? x + LoadAt(dtype_, norm_.bias, index, width_) : x;
+    const Floats gain = LoadLanes(dtype, norm_.weight, index, lanes) + Splat(norm_.weight_offset);
+    x = (x - Splat(moments_.mean)) * Splat(moments_.scale) * KeepFirst(gain, lanes, 0);
+    return norm_.bias != nullptr ? x + LoadLanes(dtype, norm_.bias, index, lanes) : x;
   }
 
  private:
@@ -50,50 +66,72 @@ class NormedRow {
   const void* data_ = nullptr;
   int64_t width_ = 0;
   backend::NormSpec norm_;
-  float mean_ = 0;
-  float scale_ = 1;
+  Moments moments_;
 };
 
-inline void RunNorm(const backend::NormParams& p, void* /*scratch*/, Team& team) {
-  ForEach(team, p.rows, p.width, [&](int64_t row) HWY_ATTR {
-    const char* input = RowAt(p.dtype, p.x, row);
-    char* const y = RowAt(p.dtype, p.y, row);
-    if (p.residual.data != nullptr) {
-      const char* const residual = RowAt(p.dtype, p.residual, row);
-      char* const sum = p.sum.data != nullptr ? RowAt(p.dtype, p.sum, row) : y;
-      for (int64_t i = 0; i < p.width; i += kLanes) {
-        StoreAt(LoadAt(p.dtype, input, i, p.width) + LoadAt(p.dtype, residual, i, p.width), p.dtype,
-                sum, i, p.width);
-      }
-      input = sum;
-    }
-    const NormedRow x(p.dtype, input, p.width, p.norm);
-    for (int64_t i = 0; i < p.width; i += kLanes) StoreAt(x.At(i), p.dtype, y, i, p.width);
+HWY_INLINE void NormaliseRow(const backend::NormParams& p, DType dtype, int64_t row) {
+  const char* const x = RowAt(dtype, p.x, row);
+  char* const y = RowAt(dtype, p.y, row);
+  const char* input = x;
+  const char* residual = x;
+  if (p.residual.data != nullptr) {
+    residual = RowAt(dtype, p.residual, row);
+    char* const sum = p.sum.data != nullptr ? RowAt(dtype, p.sum, row) : y;
+    ForEachVector(p.width, [&](int64_t i, int64_t lanes) REPRISE_INLINED {
+      StoreLanes(LoadLanes(dtype, x, i, lanes) + LoadLanes(dtype, residual, i, lanes), dtype, sum,
+                 i, lanes);
+    });
+    input = sum;
+  }
+  const NormedRow normed(dtype, input, p.width, p.norm);
+  const auto size = static_cast<int64_t>(SizeOf(dtype));
+  const int64_t next_x = p.x.stride * size;
+  const int64_t next_residual = p.residual.stride * size;
+  ForEachVector(p.width, [&](int64_t i, int64_t lanes) REPRISE_INLINED {
+    Prefetch(x, next_x + i * size);
+    Prefetch(residual, next_residual + i * size);
+    Prefetch(y, kReadAhead + i * size);
+    StoreLanes(normed.At(dtype, i, lanes), dtype, y, i, lanes);
   });
 }
 
-inline void RunGroupNorm(const backend::GroupNormParams& p, void* /*scratch*/, Team& team) {
+inline void RunNorm(const backend::NormParams& p, void* /*scratch*/, Team& team) {
+  ForEachSpan(team, p.rows, p.width + 64, [&](int64_t begin, int64_t end, int) HWY_ATTR {
+    WithType(p.dtype, [&](DType dtype) REPRISE_INLINED {
+      for (int64_t row = begin; row < end; ++row) NormaliseRow(p, dtype, row);
+    });
+  });
+}
+
+HWY_INLINE void NormaliseGroup(const backend::GroupNormParams& p, DType dtype, int64_t sample,
+                               int64_t group) {
   const int64_t size = p.channel_size;
-  ForEach(team, p.batch * p.groups, p.group_channels * size, [&](int64_t task) HWY_ATTR {
-    const int64_t first = task % p.groups * p.group_channels;
-    const auto channel_of = [&](const backend::Rows& samples, int64_t channel) HWY_ATTR {
-      return ElementAt(p.dtype, RowAt(p.dtype, samples, task / p.groups), channel * size);
-    };
-    const NormedRow group(p.dtype, channel_of(p.x, first), p.group_channels * size, p.norm);
-    for (int64_t channel = first; channel < first + p.group_channels; ++channel) {
-      const auto repeated = [&](const void* data) HWY_ATTR {
-        return Splat(data == nullptr ? 0
-                                     : hn::GetLane(LoadAt(p.dtype, data, channel, channel + 1)));
-      };
-      const Floats gain = repeated(p.norm.weight) + Splat(p.norm.weight_offset);
-      const Floats bias = repeated(p.norm.bias);
-      const char* const x = channel_of(p.x, channel);
-      char* const y = channel_of(p.y, channel);
-      for (int64_t i = 0; i < size; i += kLanes) {
-        StoreAt(hn::MulAdd(group.Standardised(LoadAt(p.dtype, x, i, size)), gain, bias), p.dtype, y,
-                i, size);
-      }
-    }
+  const int64_t first = group * p.group_channels;
+  const int64_t group_bytes = p.group_channels * size * static_cast<int64_t>(SizeOf(dtype));
+  const char* x = ElementAt(dtype, RowAt(dtype, p.x, sample), first * size);
+  char* y = ElementAt(dtype, RowAt(dtype, p.y, sample), first * size);
+  const backend::NormSpec norm = p.norm;
+  const Moments moments = MomentsOf(dtype, x, p.group_channels * size, norm);
+  for (int64_t channel = first, end = first + p.group_channels; channel < end; ++channel) {
+    const Floats gain =
+        Splat((ValueAt(dtype, norm.weight, channel) + norm.weight_offset) * moments.scale);
+    const Floats bias = Splat(norm.bias == nullptr ? 0 : ValueAt(dtype, norm.bias, channel));
+    ForEachVector(size, [&](int64_t i, int64_t lanes) REPRISE_INLINED {
+      Prefetch(ElementAt(dtype, x, i), group_bytes);
+      Prefetch(ElementAt(dtype, y, i), kReadAhead);
+      StoreLanes(hn::MulAdd(LoadLanes(dtype, x, i, lanes) - Splat(moments.mean), gain, bias), dtype,
+                 y, i, lanes);
+    });
+    x = ElementAt(dtype, x, size);
+    y = ElementAt(dtype, y, size);
+  }
+}
+
+inline void RunGroupNorm(const backend::GroupNormParams& p, void* /*scratch*/, Team& team) {
+  ForEach(team, p.batch * p.groups, p.group_channels * p.channel_size, [&](int64_t task) HWY_ATTR {
+    WithType(p.dtype, [&](DType dtype) REPRISE_INLINED {
+      NormaliseGroup(p, dtype, task / p.groups, task % p.groups);
+    });
   });
 }
 

@@ -27,10 +27,12 @@ class Reduction {
   explicit Reduction(const Params& p)
       : p_(p),
         sums_(p.kind == backend::ReduceKind::kSum || p.kind == backend::ReduceKind::kMean),
-        columns_(p.AcrossColumns()),
         outputs_(p.kept.Count()),
         terms_(p.reduced.Count()),
-        piece_terms_(columns_ ? 256 : 16384),
+        columns_(p.AcrossColumns() ||
+                 (p.reduced.rank == 1 && terms_ <= kFewTerms && p.kept.axes[0].size >= kFewTerms)),
+        fold_(FoldOf(p)),
+        piece_terms_(columns_ ? 256 * fold_ : 32768),
         pieces_(CeilDiv(terms_, piece_terms_)) {}
 
   size_t ScratchBytes() const {
@@ -43,14 +45,15 @@ class Reduction {
     if (columns_) {
       const int64_t width = p_.kept.axes[0].size;
       const int64_t strips = CeilDiv(width, kStridedRun);
-      ForEach(team, outputs_ / width * strips * pieces_, cost * std::min(width, kStridedRun),
+      const int64_t strip = RoundUp(CeilDiv(width, strips), 32);
+      ForEach(team, outputs_ / width * strips * pieces_, cost * std::min(width, kStridedRun) / 4,
               [&](int64_t task) HWY_ATTR {
-                const int64_t left = task % strips * kStridedRun;
-                ReduceColumns(task / strips / pieces_ * width + left,
-                              std::min(kStridedRun, width - left), task / strips % pieces_);
+                const int64_t left = task % strips * strip;
+                ReduceColumns(task / strips / pieces_ * width + left, std::min(strip, width - left),
+                              task / strips % pieces_);
               });
     } else {
-      ForEach(team, outputs_ * pieces_, cost,
+      ForEach(team, outputs_ * pieces_, cost / 4 + 64,
               [&](int64_t task) HWY_ATTR { ReduceRow(task / pieces_, task % pieces_); });
     }
     if (pieces_ == 1) return;
@@ -59,12 +62,22 @@ class Reduction {
       for (int64_t piece = 0; piece < pieces_; ++piece) {
         Combine(all, partial_[output * pieces_ + piece]);
       }
-      WriteRun(p_.y, OffsetsAt(p_.kept, output)[Params::kY], 1, 1,
-               [&](int64_t) HWY_ATTR { return Result(all); });
+      Write(OffsetsAt(p_.kept, output)[Params::kY], all);
     });
   }
 
  private:
+  // Rows this short go quicker as columns, though those are then strided.
+  static constexpr int64_t kFewTerms = 16;
+
+  // How many terms of a few dense columns to take as one row, so that they fill vectors.
+  static int64_t FoldOf(const Params& p) {
+    const auto& columns = p.kept.axes[0];
+    const bool dense = p.AcrossColumns() && columns.strides[Params::kX] == 1 &&
+                       p.reduced.axes[0].strides[Params::kX] == columns.size;
+    return dense && columns.size < 64 && p.reduced.Count() >= 256 ? 16 : 1;
+  }
+
   ReducedTerms Nothing() const { return {sums_ ? 0 : -kInfinity, INT64_MAX}; }
 
   void Combine(ReducedTerms& all, const ReducedTerms& more) const {
@@ -84,9 +97,11 @@ class Reduction {
     return p_.kind == backend::ReduceKind::kMean ? values / Splat(static_cast<float>(terms_))
                                                  : values + Splat(0);
   }
-  HWY_INLINE Floats Result(const ReducedTerms& all) const {
-    return Result(Splat(static_cast<float>(all.value)),
-                  SplatInt(static_cast<int32_t>(all.position)));
+
+  void Write(int64_t offset, const ReducedTerms& all) const {
+    const Floats result =
+        Result(Splat(static_cast<float>(all.value)), SplatInt(static_cast<int32_t>(all.position)));
+    StoreLanes(result, CarrierOf(p_.y.dtype), p_.y.data, offset, 1);
   }
 
   // Where `terms` is higher than `best`, or is the first NaN, takes it and its position.
@@ -97,86 +112,123 @@ class Reduction {
   }
 
   // The position counts from the start of the run.
-  ReducedTerms ReduceRun(const RunReader& run, int64_t count) const {
-    if (sums_) return {SumOverRun(count, [&](int64_t i) HWY_ATTR { return run.At(i); }), 0};
-    Floats best = Splat(-kInfinity);
-    Ints starts = SplatInt(0);
-    for (int64_t i = 0; i < count; i += kLanes) {
-      KeepBest(KeepFirst(run.At(i), count - i, -kInfinity), SplatInt(static_cast<int32_t>(i)), best,
-               starts);
+  ReducedTerms ReduceRun(const void* run, int64_t count) const {
+    if (!sums_) {
+      const float peak = PeakOfRun(p_.x.dtype, run, count);
+      return {peak,
+              p_.kind == backend::ReduceKind::kMax ? 0 : FindInRun(p_.x.dtype, run, count, peak)};
     }
-    HWY_ALIGN float values[kLanes];
-    HWY_ALIGN int32_t positions[kLanes];
-    hn::Store(best, kFloats, values);
-    hn::Store(starts, kInts, positions);
-    ReducedTerms all = Nothing();
-    for (int64_t lane = 0; lane < kLanes; ++lane) {
-      Combine(all, {values[lane], positions[lane] + lane});
-    }
-    return all;
+    double sum = 0;
+    WithType(p_.x.dtype, [&](DType dtype) REPRISE_INLINED {
+      sum = SumOverRun(count, [&](int64_t i, int64_t lanes)
+                                  REPRISE_INLINED { return StreamLanes(dtype, run, i, lanes); });
+    });
+    return {sum, 0};
   }
 
   void ReduceRow(int64_t output, int64_t piece) const {
     const auto origin = OffsetsAt(p_.kept, output);
     const auto& axis = p_.reduced.axes[0];
-    const int64_t longest = axis.strides[Params::kX] <= 1 ? piece_terms_ : kStridedRun;
+    const int64_t longest = axis.strides[Params::kX] == 1 ? piece_terms_ : kStridedRun;
     const int64_t end = std::min(terms_, (piece + 1) * piece_terms_);
     ReducedTerms all = Nothing();
+    RunBuffer buffer;
     for (int64_t term = piece * piece_terms_; term < end;) {
       const int64_t count = std::min({longest, end - term, axis.size - term % axis.size});
       const auto at = OffsetsAt(p_.reduced, term);
       const ReducedTerms run = ReduceRun(
-          {p_.x, origin[Params::kX] + at[Params::kX], axis.strides[Params::kX], count}, count);
+          buffer.Read(p_.x, origin[Params::kX] + at[Params::kX], axis.strides[Params::kX], count),
+          count);
       Combine(all,
               {run.value, at[Params::kPosition] + run.position * axis.strides[Params::kPosition]});
       term += count;
     }
-    if (pieces_ == 1) {
-      return WriteRun(p_.y, origin[Params::kY], 1, 1,
-                      [&](int64_t) HWY_ATTR { return Result(all); });
-    }
+    if (pieces_ == 1) return Write(origin[Params::kY], all);
     partial_[output * pieces_ + piece] = all;
+  }
+
+  struct Columns {
+    HWY_ALIGN float values[kStridedRun];
+    HWY_ALIGN int32_t positions[kStridedRun];
+  };
+
+  // Takes in `rows` runs that lie `step` elements apart, and prefetches as many that follow.
+  HWY_NOINLINE void AddToColumns(const void* runs, int64_t step, int64_t rows, int64_t count,
+                                 int64_t term, Columns& columns) const {
+    const bool sums = sums_;
+    const int64_t fold = fold_;
+    WithType(p_.x.dtype, [&](DType dtype) REPRISE_INLINED {
+      const int64_t ahead = rows * step * static_cast<int64_t>(SizeOf(dtype));
+      ForEachVector(count, [&](int64_t i, int64_t lanes) REPRISE_INLINED {
+        const auto terms = [&](int64_t row) REPRISE_INLINED {
+          Prefetch(ElementAt(dtype, runs, row * step + i), ahead);
+          return LoadLanes(dtype, runs, row * step + i, lanes);
+        };
+        Floats so_far = hn::Load(kFloats, columns.values + i);
+        if (sums) {
+          for (int64_t row = 0; row < rows; ++row) so_far = so_far + terms(row);
+        } else {
+          Ints at = hn::Load(kInts, columns.positions + i);
+          for (int64_t row = 0; row < rows; ++row) {
+            KeepBest(KeepFirst(terms(row), lanes, -kInfinity),
+                     SplatInt(static_cast<int32_t>(term + row * fold)), so_far, at);
+          }
+          hn::Store(at, kInts, columns.positions + i);
+        }
+        hn::Store(so_far, kFloats, columns.values + i);
+      });
+    });
   }
 
   // One piece of each of `count` neighbouring outputs.
   void ReduceColumns(int64_t output, int64_t count, int64_t piece) const {
     const auto origin = OffsetsAt(p_.kept, output);
     const int64_t* const strides = p_.kept.axes[0].strides;
+    const int64_t step = p_.reduced.axes[0].strides[Params::kX];
     const int64_t first = piece * piece_terms_;
-    HWY_ALIGN float values[kStridedRun];
-    HWY_ALIGN int32_t positions[kStridedRun];
-    std::fill_n(values, RoundUp(count, kLanes), static_cast<float>(Nothing().value));
-    std::fill_n(positions, RoundUp(count, kLanes), static_cast<int32_t>(first));
-    for (int64_t term = first; term < std::min(terms_, first + piece_terms_); ++term) {
-      const RunReader run(p_.x, origin[Params::kX] + term * p_.reduced.axes[0].strides[Params::kX],
-                          strides[Params::kX], count);
-      for (int64_t i = 0; i < count; i += kLanes) {
-        Floats so_far = hn::Load(kFloats, values + i);
-        if (sums_) {
-          so_far = so_far + run.At(i);
-        } else {
-          Ints at = hn::Load(kInts, positions + i);
-          KeepBest(run.At(i), SplatInt(static_cast<int32_t>(term)), so_far, at);
-          hn::Store(at, kInts, positions + i);
-        }
-        hn::Store(so_far, kFloats, values + i);
+    const int64_t end = std::min(terms_, first + piece_terms_);
+    Columns columns;
+    RunBuffer buffer;
+    std::fill_n(columns.values, RoundUp(count * fold_, kLanes),
+                static_cast<float>(Nothing().value));
+    std::fill_n(columns.positions, RoundUp(count * fold_, kLanes), static_cast<int32_t>(first));
+    for (int64_t term = first, rows = 0; term < end; term += rows * fold_) {
+      const int64_t length = count * std::min(fold_, end - term);
+      rows = strides[Params::kX] == 1 && end - term >= 4 * fold_ ? 4 : 1;
+      AddToColumns(buffer.Read(p_.x, origin[Params::kX] + term * step, strides[Params::kX], length),
+                   step * fold_, rows, length, term, columns);
+    }
+    if (fold_ == 1 && pieces_ == 1) return WriteColumns(origin[Params::kY], count, columns);
+    for (int64_t i = 0; i < count; ++i) {
+      ReducedTerms all = Nothing();
+      for (int64_t row = 0; row < fold_; ++row) {
+        Combine(all, {columns.values[row * count + i], columns.positions[row * count + i] + row});
+      }
+      if (pieces_ == 1) {
+        Write(origin[Params::kY] + i * strides[Params::kY], all);
+      } else {
+        partial_[(output + i) * pieces_ + piece] = all;
       }
     }
-    if (pieces_ == 1) {
-      return WriteRun(
-          p_.y, origin[Params::kY], strides[Params::kY], count, [&](int64_t i) HWY_ATTR {
-            return Result(hn::Load(kFloats, values + i), hn::Load(kInts, positions + i));
-          });
+  }
+
+  void WriteColumns(int64_t offset, int64_t count, const Columns& columns) const {
+    const DType dtype = CarrierOf(p_.y.dtype);
+    HWY_ALIGN char results[kStridedRun * sizeof(float)];
+    for (int64_t i = 0; i < count; i += kLanes) {
+      StoreWhole(
+          Result(hn::Load(kFloats, columns.values + i), hn::Load(kInts, columns.positions + i)),
+          dtype, ElementAt(dtype, results, i));
     }
-    for (int64_t i = 0; i < count; ++i) {
-      partial_[(output + i) * pieces_ + piece] = {values[i], positions[i]};
-    }
+    MoveRun(dtype, results, 1, ElementAt(dtype, p_.y.data, offset),
+            p_.kept.axes[0].strides[Params::kY], count);
   }
 
   const Params& p_;
   const bool sums_;
+  const int64_t outputs_, terms_;
   const bool columns_;
-  const int64_t outputs_, terms_, piece_terms_, pieces_;
+  const int64_t fold_, piece_terms_, pieces_;
   ReducedTerms* partial_ = nullptr;  // [outputs, pieces]
 };
 

@@ -6,6 +6,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/tensor.cc"
 #include "hwy/foreach_target.h"
 // These come after it, to be compiled once for each instruction set.
+#include "cpu/kernels/gather-inl.h"
 #include "cpu/kernels/map-inl.h"
 #include "cpu/kernels/norm-inl.h"
 #include "cpu/kernels/reduction-inl.h"
