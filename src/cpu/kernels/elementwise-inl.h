@@ -7,7 +7,7 @@
 #endif
 
 #include "cpu/kernels/encoding-inl.h"
-#include "cpu/kernels/vector-inl.h"
+#include "cpu/kernels/loops-inl.h"
 #include "reprise/backend/kernel_math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -26,10 +26,10 @@ inline void RunEmbed(const backend::EmbedParams& p, void* /*scratch*/, Team& tea
     if (p.table == nullptr) DecodeRow(p.encoded.FromRow(token), p.width, p.dtype, out);
     const char* const entry =
         p.table == nullptr ? out : ElementAt(p.dtype, p.table, token * p.width);
+    if (!learned) return CopyBytes(out, entry, p.width * static_cast<int64_t>(SizeOf(p.dtype)));
     const char* const offset = ElementAt(p.dtype, p.position_table, position * p.width);
     for (int64_t i = 0; i < p.width; i += kLanes) {
-      Floats value = LoadAt(p.dtype, entry, i, p.width);
-      if (learned) value = value + LoadAt(p.dtype, offset, i, p.width);
+      const Floats value = LoadAt(p.dtype, entry, i, p.width) + LoadAt(p.dtype, offset, i, p.width);
       StoreAt(value, p.dtype, out, i, p.width);
     }
   });

@@ -16,7 +16,7 @@ void AddExpertKernels(backend::Kernels& kernels) {
   backend::KernelTable& table = kernels.portable;
   Provide<RunRoute>(table.route, RouteScratch);
   Provide<RunIndexTokens>(table.index_tokens);
-  Provide<RunExpandTokens>(table.expand_tokens);
+  Provide<RunExpandTokens>(table.expand_tokens, ExpandTokensScratch);
   Provide<RunGroupedLinear<kBf16Pairs>>(table.grouped_matmul, GroupedLinearScratch);
   Provide<RunReduceExperts>(table.reduce_experts);
 }

@@ -6,18 +6,18 @@
 #define REPRISE_CPU_KERNELS_ROUTING_INL_H_
 #endif
 
-#include <functional>
 #include <numeric>
 
-#include "cpu/kernels/vector-inl.h"
+#include "cpu/kernels/exponential-inl.h"
+#include "cpu/kernels/highest-inl.h"
 #include "reprise/backend/routing_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 
-// What one thread needs to route a token: standings, logits, and the keys of experts and groups.
+// What one thread needs to route a token: logits, and the keys of experts and groups.
 inline int64_t RouteThreadBytes(const backend::RoutingSpec& spec) {
-  constexpr int64_t kPerExpert = sizeof(uint64_t) + sizeof(float) + 2 * sizeof(uint32_t);
+  constexpr int64_t kPerExpert = sizeof(float) + 2 * sizeof(uint32_t);
   return RoundUp(spec.experts, kCacheLine) * kPerExpert;
 }
 
@@ -28,15 +28,19 @@ inline size_t RouteScratch(const backend::RouteParams& p, const DeviceProperties
 inline void RouteToken(const backend::RouteParams& p, int64_t token, void* room) {
   const backend::RoutingSpec& spec = p.routing;
   const int64_t padded = RoundUp(spec.experts, kCacheLine);
-  auto* const standings = static_cast<uint64_t*>(room);
-  auto* const logits = reinterpret_cast<float*>(standings + padded);
+  auto* const logits = static_cast<float*>(room);
   auto* const keys = reinterpret_cast<uint32_t*>(logits + padded);
   uint32_t* const group_keys = keys + padded;
 
-  Widen(p.dtype, RowAt(p.dtype, p.logits, token), spec.experts, logits);
-  for (int e = 0; e < spec.experts; ++e) {
-    keys[e] = backend::ExpertKey(spec, logits[e], backend::BiasOf(spec, e));
-  }
+  // backend::ExpertKey, for a vector.
+  const char* const row = RowAt(p.dtype, p.logits, token);
+  StoreKeys(spec.experts, keys, [&](int64_t i, int64_t lanes) REPRISE_INLINED {
+    Floats score = StreamLanes(p.dtype, row, i, lanes);
+    hn::Store(score, kFloats, logits + i);
+    if (spec.bias != nullptr || spec.groups > 1) score = Sigmoid(score);
+    if (spec.bias != nullptr) score = score + LoadLanes(DType::kF32, spec.bias, i, lanes);
+    return RisingKeys(score);
+  });
   if (spec.groups > 1) {
     const int size = spec.experts / spec.groups;
     for (int g = 0; g < spec.groups; ++g) group_keys[g] = backend::GroupKey(keys, g, size);
@@ -44,21 +48,23 @@ inline void RouteToken(const backend::RouteParams& p, int64_t token, void* room)
       backend::ExcludeUnlessKept(spec, keys, group_keys, g, size);
     }
   }
-  for (int e = 0; e < spec.experts; ++e) standings[e] = backend::Standing(keys[e], e);
-  std::partial_sort(standings, standings + spec.chosen, standings + spec.experts, std::greater<>());
 
   int32_t* const ids = static_cast<int32_t*>(p.ids.data) + token * p.ids.stride;
   float* const weights = static_cast<float*>(p.weights.data) + token * p.weights.stride;
-  std::transform(standings, standings + spec.chosen, ids, backend::IndexOfStanding);
+  TakeHighest(keys, spec.experts, spec.chosen, ids);
   const float top = logits[ids[0]];
   float total = 0;
-  for (int i = 0; i < backend::DivisorTerms(spec); ++i) {
-    total += backend::RawScore(spec, logits[spec.renormalise ? ids[i] : i], top);
+  for (int j = 0; j < spec.chosen; ++j)
+    total += weights[j] = backend::RawScore(spec, logits[ids[j]], top);
+  if (!spec.renormalise) {
+    total = static_cast<float>(
+        SumOverRun(backend::DivisorTerms(spec), [&](int64_t i, int64_t) REPRISE_INLINED {
+          return SafeExp(hn::Load(kFloats, logits + i) - Splat(top));
+        }));
   }
-  for (int j = 0; j < spec.chosen; ++j) {
-    weights[j] =
-        backend::WeightOf(spec, backend::RawScore(spec, logits[ids[j]], top), total, keys[ids[0]]);
-  }
+  const uint32_t top_key = backend::ExpertKey(spec, top, backend::BiasOf(spec, ids[0]));
+  for (int j = 0; j < spec.chosen; ++j)
+    weights[j] = backend::WeightOf(spec, weights[j], total, top_key);
 }
 
 inline void RunRoute(const backend::RouteParams& p, void* scratch, Team& team) {
@@ -98,15 +104,26 @@ inline void RunIndexTokens(const backend::IndexTokensParams& p, void* /*scratch*
   }
 }
 
-inline void RunExpandTokens(const backend::ExpandTokensParams& p, void* /*scratch*/, Team& team) {
-  ForEach(team, p.tokens, p.chosen * p.width, [&](int64_t token) HWY_ATTR {
+inline size_t ExpandTokensScratch(const backend::ExpandTokensParams& p,
+                                  const DeviceProperties& /*device*/) {
+  return sizeof(int64_t) * p.rows;
+}
+
+// In the order of y's rows, so that threads write to no cache line in turns.
+inline void RunExpandTokens(const backend::ExpandTokensParams& p, void* scratch, Team& team) {
+  auto* const token_of_row = static_cast<int64_t*>(scratch);
+  std::fill_n(token_of_row, p.rows, -1);
+  for (int64_t token = 0; token < p.tokens; ++token) {
     const int32_t* const rows =
         static_cast<const int32_t*>(p.row_of_choice.data) + token * p.row_of_choice.stride;
     for (int32_t j = 0; j < p.chosen; ++j) {
-      if (rows[j] < 0 || rows[j] >= p.rows) continue;
-      std::memcpy(RowAt(p.dtype, p.y, rows[j]), RowAt(p.dtype, p.x, token),
-                  p.width * SizeOf(p.dtype));
+      if (rows[j] >= 0 && rows[j] < p.rows) token_of_row[rows[j]] = token;
     }
+  }
+  ForEach(team, p.rows, p.width / 4, [&](int64_t row) HWY_ATTR {
+    if (token_of_row[row] < 0) return;
+    CopyBytes(RowAt(p.dtype, p.y, row), RowAt(p.dtype, p.x, token_of_row[row]),
+              p.width * static_cast<int64_t>(SizeOf(p.dtype)));
   });
 }
 
@@ -120,17 +137,24 @@ inline void ReduceToken(const backend::ReduceExpertsParams& p, int64_t token) {
   }
   const auto* const logits = static_cast<const float*>(p.shared_gate.data);
   const float gate = logits == nullptr ? 1 : backend::GateOf(logits[token * p.shared_gate.stride]);
-  for (int64_t i = 0; i < p.width; i += kLanes) {
-    Floats sum = Splat(0);
-    const auto add = [&](const backend::Rows& matrix, int64_t row, float weight) HWY_ATTR {
-      const Floats term = LoadAt(p.dtype, RowAt(p.dtype, matrix, row), i, p.width);
-      sum = hn::MulAdd(Splat(weight), term, sum);
-    };
-    for (int32_t j = 0; j < p.chosen; ++j) add(p.x, rows[j], weights[j]);
-    if (p.shared.data != nullptr) add(p.shared, token, gate);
-    if (p.residual.data != nullptr) add(p.residual, token, 1);
-    StoreAt(sum, p.dtype, y, i, p.width);
-  }
+  WithType(p.dtype, [&](DType dtype) REPRISE_INLINED {
+    constexpr int kVectors = 4;
+    ForEachGroup<kVectors>(p.width, [&](int64_t i, int vectors, int64_t lanes) REPRISE_INLINED {
+      Floats sums[kVectors];
+      for (Floats& sum : sums) sum = Splat(0);
+      const auto add = [&](const backend::Rows& matrix, int64_t row, float weight) REPRISE_INLINED {
+        const char* const terms = ElementAt(dtype, RowAt(dtype, matrix, row), i);
+        for (int v = 0; v < vectors; ++v) {
+          Prefetch(ElementAt(dtype, terms, v * kLanes), kReadAhead / 4);
+          sums[v] = hn::MulAdd(Splat(weight), LoadLanes(dtype, terms, v * kLanes, lanes), sums[v]);
+        }
+      };
+      for (int32_t j = 0; j < p.chosen; ++j) add(p.x, rows[j], weights[j]);
+      if (p.shared.data != nullptr) add(p.shared, token, gate);
+      if (p.residual.data != nullptr) add(p.residual, token, 1);
+      for (int v = 0; v < vectors; ++v) StoreLanes(sums[v], dtype, y, i + v * kLanes, lanes);
+    });
+  });
 }
 
 inline void RunReduceExperts(const backend::ReduceExpertsParams& p, void* /*scratch*/, Team& team) {

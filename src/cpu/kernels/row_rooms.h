@@ -18,11 +18,12 @@ struct RowRooms {
     return sizeof(T) * static_cast<size_t>(size * std::min<int64_t>(rows, device.multiprocessors));
   }
 
-  // Calls body(row, room) for every row.
+  // Calls body(row, room) for every row. `cost` is about how many elements one row touches.
   template <class Body>
-  void Run(Team& team, void* scratch, const Body& body) const {
-    team.Run(rows, [&](int64_t begin, int64_t end, int thread) {
-      for (int64_t row = begin; row < end; ++row) {
+  void Run(Team& team, void* scratch, int64_t cost, const Body& body) const {
+    const int64_t batch = 8192 / cost + 1;
+    team.Run((rows + batch - 1) / batch, [&](int64_t begin, int64_t end, int thread) {
+      for (int64_t row = begin * batch; row < std::min(end * batch, rows); ++row) {
         body(row, static_cast<T*>(scratch) + (rows < team.size() ? row : thread) * size);
       }
     });

@@ -7,50 +7,80 @@
 #endif
 
 #include <cmath>
+#include <functional>
 
 #include "cpu/kernels/exponential-inl.h"
 #include "cpu/kernels/penalties-inl.h"
 #include "cpu/kernels/row_rooms.h"
-#include "cpu/kernels/vector-inl.h"
 #include "reprise/backend/selection_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 
-// One row of logits.
+// The log of the sum of exp(logit - peak).
+inline HWY_NOINLINE float LogOfTotal(DType any, const void* logits, int64_t size, float peak) {
+  double total = 0;
+  WithType(any, [&](DType dtype) REPRISE_INLINED {
+    total = SumOverRun(size, [&](int64_t i, int64_t lanes) REPRISE_INLINED {
+      // Memory would be idle, so it fetches what is likely to be the next row.
+      Prefetch(ElementAt(dtype, logits, i), size * static_cast<int64_t>(SizeOf(dtype)));
+      return BoundedExp(LoadLanes(dtype, logits, i, lanes) - Splat(peak));
+    });
+  });
+  return static_cast<float>(std::log(total));
+}
+
+// One row of logits whose peak is finite.
 class Logits {
  public:
-  Logits(const float* data, int32_t size) : data_(data), size_(size) {
-    Floats peaks = Splat(-kInfinity);
-    auto nan = hn::IsNaN(peaks);
-    for (int64_t i = 0; i < size_; i += kLanes) {
-      const Floats logit = At(i);
-      peaks = hn::Max(peaks, logit);
-      nan = hn::Or(nan, hn::IsNaN(logit));
-    }
-    peak_ = hn::AllFalse(kFloats, nan) ? MaxOf(peaks) : kNan;
-  }
+  // `tokens` names the logits in rising order. Without it they are the whole vocabulary.
+  Logits(const float* data, int64_t size, float peak, const int32_t* tokens = nullptr)
+      : data_(data), tokens_(tokens), size_(size), peak_(peak) {}
 
-  // The other methods need a usable row.
-  bool usable() const { return std::isfinite(peak_); }
-
-  float LogProbability(int32_t token) const {
-    const double total = Sum([&](int64_t i) HWY_ATTR { return SafeExp(At(i) - Splat(peak_)); });
-    return data_[token] - peak_ - static_cast<float>(std::log(total));
-  }
-
-  // `weights` has room for the row, rounded up to whole vectors.
-  int32_t Choose(const ops::SamplingSettings& settings, int32_t position, float* weights) const {
+  // `room` holds three rows, each rounded up to whole vectors.
+  int32_t Choose(const ops::SamplingSettings& settings, int32_t position, float* room) const {
     if (!(settings.temperature > 0)) return Likeliest();
+    const bool few = settings.top_k > 0 && settings.top_k <= size_ / 16 && size_ >= 16 * kLanes;
+    return (few ? Shortlist(settings.top_k, room + RoundUp(size_, kLanes)) : *this)
+        .CutAndDraw(settings, position, room);
+  }
+
+ private:
+  // Some logits that include the k highest and their ties. The kth highest of the peaks of any
+  // groups is no higher than the kth logit, and with 2k groups few others reach it.
+  Logits Shortlist(int64_t k, float* room) const {
+    const int64_t groups = RoundUp(2 * k, 4 * kLanes);
+    std::copy_n(data_, groups, room);
+    for (int64_t first = groups; first + groups <= size_; first += groups) {
+      for (int64_t i = 0; i < groups; i += kLanes) {
+        hn::StoreU(hn::Max(hn::LoadU(kFloats, room + i), hn::LoadU(kFloats, data_ + first + i)),
+                   kFloats, room + i);
+      }
+    }
+    std::nth_element(room, room + k - 1, room + groups, std::greater<>());
+    const Floats bar = Splat(std::max(room[k - 1], std::numeric_limits<float>::lowest()));
+    auto* const tokens = reinterpret_cast<int32_t*>(room + RoundUp(size_, kLanes));
+    int64_t count = 0;
+    for (int64_t i = 0; i < size_; i += kLanes) {
+      for (uint32_t left = BitsOf(At(i) >= bar); left != 0; left &= left - 1, ++count) {
+        tokens[count] = static_cast<int32_t>(i + __builtin_ctz(left));
+        room[count] = data_[tokens[count]];
+      }
+    }
+    return {room, count, peak_, tokens};
+  }
+
+  int32_t CutAndDraw(const ops::SamplingSettings& settings, int32_t position,
+                     float* weights) const {
     float cut = std::numeric_limits<float>::lowest();
     if (settings.top_k > 0 && settings.top_k < size_) {
-      const auto dropped = static_cast<double>(RoundUp(size_, kLanes) - settings.top_k);
+      const auto dropped = static_cast<double>(size_ - settings.top_k);
       cut = RaiseCut(cut, dropped, [](int64_t) HWY_ATTR { return Splat(1.0F); });
     }
     if (settings.top_p < 1) {
-      const double total = Sum([&](int64_t i) HWY_ATTR {
+      const double total = SumOverRun(size_, [&](int64_t i, int64_t) REPRISE_INLINED {
         const Floats logit = At(i);
-        const Floats power = SafeExp((logit - Splat(peak_)) / Splat(settings.temperature));
+        const Floats power = BoundedExp((logit - Splat(peak_)) / Splat(settings.temperature));
         const Floats weight = hn::IfThenZeroElse(logit < Splat(cut), power);
         hn::Store(weight, kFloats, weights + i);
         return weight;
@@ -63,31 +93,17 @@ class Logits {
     return Draw(backend::DrawKey(settings.seed, position), settings.temperature, cut);
   }
 
- private:
   // Lanes past the end are masked tokens.
   HWY_INLINE Floats At(int64_t i) const {
     if (HWY_LIKELY(i + kLanes <= size_)) return hn::LoadU(kFloats, data_ + i);
-    return KeepFirst(LoadAt(DType::kF32, data_, i, size_), size_ - i, -kInfinity);
+    return KeepFirst(LoadLanes(DType::kF32, data_, i, size_ - i), size_ - i, -kInfinity);
   }
 
-  // The sum of term(i) over the row's vectors, with short runs in f32 and their total in double.
-  template <class Term>
-  double Sum(const Term& term) const {
-    constexpr int64_t kRun = 64 * kLanes;
-    double total = 0;
-    for (int64_t start = 0; start < size_; start += kRun) {
-      Floats sum = Splat(0);
-      for (int64_t i = start; i < std::min(size_, start + kRun); i += kLanes) sum = sum + term(i);
-      total += SumOf(sum);
-    }
-    return total;
+  int32_t TokenAt(int64_t index) const {
+    return tokens_ == nullptr ? static_cast<int32_t>(index) : tokens_[index];
   }
 
-  int32_t Likeliest() const {
-    int64_t i = 0;
-    while (i + kLanes < size_ && hn::AllFalse(kFloats, At(i) == Splat(peak_))) i += kLanes;
-    return static_cast<int32_t>(std::find(data_ + i, data_ + size_ - 1, peak_) - data_);
-  }
+  int32_t Likeliest() const { return TokenAt(FindInRun(DType::kF32, data_, size_, peak_)); }
 
   // Floats in their order, as integers.
   static int64_t RankOf(float value) {
@@ -111,8 +127,10 @@ class Logits {
     for (int64_t high = RankOf(peak_); low < high;) {
       const int64_t middle = low + (high - low + 1) / 2;
       const float trial = FloatOf(middle);
-      const double dropped = Sum(
-          [&](int64_t i) HWY_ATTR { return hn::IfThenElseZero(At(i) < Splat(trial), weight(i)); });
+      const double dropped = SumOverRun(size_, [&](int64_t i, int64_t lanes) REPRISE_INLINED {
+        return hn::IfThenElseZero(LoadLanes(DType::kF32, data_, i, lanes) < Splat(trial),
+                                  weight(i));
+      });
       if (dropped == allowed) return trial;
       if (dropped < allowed) {
         low = middle;
@@ -131,11 +149,11 @@ class Logits {
       const Floats scaled = (logit - Splat(peak_)) / Splat(temperature);
       const auto hopeful =
           hn::And(logit >= Splat(cut), scaled >= Splat(best_score - backend::kMaxGumbelNoise));
-      if (hn::AllFalse(kFloats, hopeful)) continue;
       HWY_ALIGN float bases[kLanes];
-      hn::Store(hn::IfThenElse(hopeful, scaled, Splat(-kInfinity)), kFloats, bases);
-      for (int64_t lane = 0; lane < kLanes; ++lane) {
-        const auto token = static_cast<int32_t>(i + lane);
+      hn::Store(scaled, kFloats, bases);
+      for (uint32_t left = BitsOf(hopeful); left != 0; left &= left - 1) {
+        const int lane = __builtin_ctz(left);
+        const int32_t token = TokenAt(i + lane);
         // The noise is below -log(u), which u's leading zeros bound without a logarithm.
         const int zeros = __builtin_clzll(backend::RandomBits(key, token) | 1);
         if (bases[lane] + 0.7F * static_cast<float>(zeros + 1) < best_score) continue;
@@ -150,21 +168,18 @@ class Logits {
   }
 
   const float* data_;
+  const int32_t* tokens_;
   int64_t size_;
   float peak_;
 };
 
-// The row in f32, which `room` holds if it has to be converted.
-inline const float* WideLogits(const backend::LogitRows& logits, int64_t row, float* room) {
-  const void* const data = ElementAt(logits.dtype, logits.data, row * logits.stride);
-  if (logits.dtype == DType::kF32) return static_cast<const float*>(data);
-  Widen(logits.dtype, data, logits.vocabulary, room);
-  return room;
+inline const void* LogitsOfRow(const backend::LogitRows& logits, int64_t row) {
+  return ElementAt(logits.dtype, logits.data, row * logits.stride);
 }
 
-// For the widened logits, the penalised ones and their weights.
+// For the widened or penalised logits, and for choosing among them.
 inline RowRooms<float> SampleRooms(const backend::SampleParams& p) {
-  return {p.logits.rows, 3 * RoundUp(p.logits.vocabulary, kLanes)};
+  return {p.logits.rows, 4 * RoundUp(p.logits.vocabulary, kLanes)};
 }
 
 inline size_t SampleScratch(const backend::SampleParams& p, const DeviceProperties& device) {
@@ -174,23 +189,30 @@ inline size_t SampleScratch(const backend::SampleParams& p, const DeviceProperti
 inline ops::SampledToken DrawRow(const backend::SampleParams& p, int64_t row, float* room) {
   constexpr ops::SampledToken kFailed = {ops::kFailedToken, kNan};
   const int32_t size = p.logits.vocabulary;
-  float* const penalised = room + RoundUp(size, kLanes);
-  float* const weights = penalised + RoundUp(size, kLanes);
-  const float* const data = WideLogits(p.logits, row, room);
-  const Logits plain(data, size);
-  Logits logits = plain;
-  if (const backend::Penalties penalties(p.settings[row]); penalties.any()) {
-    std::copy_n(data, size, penalised);
-    PenaliseRow(penalties, backend::CountsOfRow(p.counts, row), DType::kF32, penalised, size);
-    logits = Logits(penalised, size);
+  const DType dtype = p.logits.dtype;
+  const void* const plain = LogitsOfRow(p.logits, row);
+  const backend::Penalties penalties(p.settings[row]);
+  const float* data = static_cast<const float*>(plain);
+  if (dtype != DType::kF32 || penalties.any()) {
+    Widen(dtype, plain, size, room);
+    data = room;
   }
-  if (!plain.usable() || !logits.usable()) return kFailed;
-  const int32_t token = logits.Choose(p.settings[row], p.positions[row], weights);
-  return {token, plain.LogProbability(token)};
+  const float plain_peak = PeakOfRun(DType::kF32, data, size);
+  float peak = plain_peak;
+  if (penalties.any()) {
+    PenaliseRow(penalties, p.counts, row, DType::kF32, room, size);
+    peak = PeakOfRun(DType::kF32, data, size);
+  }
+  if (!std::isfinite(plain_peak) || !std::isfinite(peak)) return kFailed;
+  const int32_t token =
+      Logits(data, size, peak)
+          .Choose(p.settings[row], p.positions[row], room + RoundUp(size, kLanes));
+  return {token,
+          ValueAt(dtype, plain, token) - plain_peak - LogOfTotal(dtype, plain, size, plain_peak)};
 }
 
 inline void RunSample(const backend::SampleParams& p, void* scratch, Team& team) {
-  SampleRooms(p).Run(team, scratch, [&](int64_t row, float* room) HWY_ATTR {
+  SampleRooms(p).Run(team, scratch, p.logits.vocabulary, [&](int64_t row, float* room) HWY_ATTR {
     const int32_t position = p.positions[row];
     if (position < 0) return;
     const ops::SampledToken result = DrawRow(p, row, room);
@@ -205,21 +227,17 @@ inline void RunSample(const backend::SampleParams& p, void* scratch, Team& team)
   });
 }
 
-inline RowRooms<float> LogProbabilityRooms(const backend::LogProbabilityParams& p) {
-  return {p.logits.rows, p.logits.dtype == DType::kF32 ? 0 : RoundUp(p.logits.vocabulary, kLanes)};
-}
-
-inline size_t LogProbabilityScratch(const backend::LogProbabilityParams& p,
-                                    const DeviceProperties& device) {
-  return LogProbabilityRooms(p).Bytes(device);
-}
-
-inline void RunLogProbability(const backend::LogProbabilityParams& p, void* scratch, Team& team) {
-  LogProbabilityRooms(p).Run(team, scratch, [&](int64_t row, float* room) HWY_ATTR {
-    const Logits logits(WideLogits(p.logits, row, room), p.logits.vocabulary);
+inline void RunLogProbability(const backend::LogProbabilityParams& p, void* /*scratch*/,
+                              Team& team) {
+  const DType dtype = p.logits.dtype;
+  const int32_t size = p.logits.vocabulary;
+  ForEach(team, p.logits.rows, size, [&](int64_t row) HWY_ATTR {
+    const void* const logits = LogitsOfRow(p.logits, row);
+    const float peak = PeakOfRun(dtype, logits, size);
     const int32_t token = p.tokens[row];
-    const bool valid = logits.usable() && token >= 0 && token < p.logits.vocabulary;
-    p.out[row] = valid ? logits.LogProbability(token) : kNan;
+    const bool valid = std::isfinite(peak) && token >= 0 && token < size;
+    p.out[row] =
+        valid ? ValueAt(dtype, logits, token) - peak - LogOfTotal(dtype, logits, size, peak) : kNan;
   });
 }
 

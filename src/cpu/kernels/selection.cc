@@ -15,7 +15,7 @@ namespace reprise::cpu::HWY_NAMESPACE {
 template <bool kBf16Pairs>
 void AddSelectionKernels(backend::Kernels& kernels) {
   Provide<RunSample>(kernels.portable.sample, SampleScratch);
-  Provide<RunLogProbability>(kernels.portable.log_probability, LogProbabilityScratch);
+  Provide<RunLogProbability>(kernels.portable.log_probability);
   Provide<RunPenalise>(kernels.portable.penalise);
   Provide<RunCountTokens>(kernels.portable.count_tokens);
   Provide<RunTopK>(kernels.portable.top_k, TopKScratch);

@@ -9,8 +9,9 @@
 #include <numeric>
 #include <utility>
 
+#include "cpu/kernels/highest-inl.h"
 #include "cpu/kernels/row_rooms.h"
-#include "cpu/kernels/vector-inl.h"
+#include "cpu/kernels/strided-inl.h"
 #include "reprise/backend/selection_math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,9 +22,38 @@ class RowRanking {
   RowRanking(const backend::TopKParams& p, int64_t row)
       : p_(p), keys_(p.dtype, p.order), x_(RowAt(p.dtype, p.x, row)) {}
 
-  // The entries that First needs room for.
+  // The entries that Rank needs room for.
   static int64_t Room(const backend::TopKParams& p) {
+    if (Picks(p)) return RoundUp(p.width, kCacheLine) / 2;
     return Filters(p) ? 2 * (p.k + kLanes) : 2 * int64_t{p.width};
+  }
+
+  // Gives the indices of the first k elements.
+  void Rank(uint64_t* room, int32_t* indices) const {
+    if (Picks(p_)) return Pick(reinterpret_cast<uint32_t*>(room), indices);
+    const uint64_t* const entries = First(room);
+    for (int64_t i = 0; i < p_.k; ++i) indices[i] = static_cast<int32_t>(entries[i] & INT32_MAX);
+  }
+
+  const char* Element(int64_t index) const { return ElementAt(p_.dtype, x_, index); }
+
+ private:
+  static constexpr int64_t kLeastRadixWidth = 64;
+
+  // Whether a pass over the row for each result is quickest.
+  static bool Picks(const backend::TopKParams& p) {
+    return p.k <= 2 * kLanes && p.width <= 128 * kLanes;
+  }
+  static bool Filters(const backend::TopKParams& p) { return p.k <= p.width / 16; }
+
+  void Pick(uint32_t* keys, int32_t* indices) const {
+    const bool ascending = p_.order == ops::SortOrder::kAscending;
+    const DType dtype = p_.dtype;
+    StoreKeys(p_.width, keys, [&](int64_t i, int64_t lanes) REPRISE_INLINED {
+      const Words rising = RisingKeys(StreamLanes(dtype, x_, i, lanes));
+      return ascending ? hn::Zero(kWords) - rising : rising;
+    });
+    TakeHighest(keys, p_.width, p_.k, indices);
   }
 
   // The first k entries, somewhere in `room`.
@@ -37,13 +67,6 @@ class RowRanking {
     std::sort(room, room + p_.width);
     return room;
   }
-
-  const char* Element(int64_t index) const { return ElementAt(p_.dtype, x_, index); }
-
- private:
-  static constexpr int64_t kLeastRadixWidth = 64;
-
-  static bool Filters(const backend::TopKParams& p) { return p.k <= p.width / 16; }
 
   uint64_t EntryAt(int64_t index) const {
     uint32_t word = 0;
@@ -62,17 +85,21 @@ class RowRanking {
     Floats bar = Splat(kNan);
     uint64_t kth = UINT64_MAX;
     uint64_t* end = kept;
-    for (int64_t first = 0; first < p_.width; first += kLanes) {
-      if (hn::AllTrue(kFloats, sign * LoadAt(p_.dtype, x_, first, p_.width) <= bar)) continue;
-      for (int64_t i = first; i < std::min<int64_t>(first + kLanes, p_.width); ++i) {
-        *end = EntryAt(i);
+    const DType dtype = p_.dtype;
+    for (int64_t first = 0, width = p_.width; first < width; first += kLanes) {
+      const int64_t lanes = std::min(kLanes, width - first);
+      const auto beaten = sign * StreamLanes(dtype, x_, first, lanes) <= bar;
+      if (hn::AllTrue(kFloats, beaten)) continue;
+      for (uint32_t left = BitsOf(hn::AndNot(beaten, hn::FirstN(kFloats, lanes))); left != 0;
+           left &= left - 1) {
+        *end = EntryAt(first + __builtin_ctz(left));
         if (*end < kth) ++end;
       }
       if (end - kept < 2 * int64_t{p_.k}) continue;
       std::nth_element(kept, kept + p_.k - 1, end);
       end = kept + p_.k;
       kth = end[-1];
-      bar = sign * Splat(hn::GetLane(LoadAt(p_.dtype, Element(static_cast<uint32_t>(kth)), 0, 1)));
+      bar = sign * Splat(ValueAt(dtype, x_, static_cast<uint32_t>(kth)));
     }
     return end;
   }
@@ -99,15 +126,14 @@ inline size_t TopKScratch(const backend::TopKParams& p, const DeviceProperties& 
 
 inline void RunTopK(const backend::TopKParams& p, void* scratch, Team& team) {
   const RowRooms<uint64_t> rooms = {p.rows, RowRanking::Room(p)};
-  rooms.Run(team, scratch, [&](int64_t row, uint64_t* room) HWY_ATTR {
+  rooms.Run(team, scratch, p.width + 32 * int64_t{p.k}, [&](int64_t row, uint64_t* room) HWY_ATTR {
     const RowRanking ranking(p, row);
-    const uint64_t* const entries = ranking.First(room);
     int32_t* const indices = static_cast<int32_t*>(p.indices.data) + row * p.indices.stride;
-    for (int64_t i = 0; i < p.k; ++i) indices[i] = static_cast<int32_t>(entries[i] & INT32_MAX);
-    for (int64_t i = 0; p.values.data != nullptr && i < p.k; ++i) {
-      std::memcpy(ElementAt(p.dtype, p.values.data, row * p.values.stride + i),
-                  ranking.Element(indices[i]), SizeOf(p.dtype));
-    }
+    ranking.Rank(room, indices);
+    if (p.values.data == nullptr) return;
+    MoveElements(
+        p.dtype, ranking.Element(0), [=](int64_t i) { return indices[i]; },
+        RowAt(p.dtype, p.values, row), [](int64_t i) { return i; }, p.k);
   });
 }
 
