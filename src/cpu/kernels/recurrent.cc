@@ -14,7 +14,7 @@ namespace reprise::cpu::HWY_NAMESPACE {
 template <bool kBf16Pairs>
 void AddRecurrentKernels(backend::Kernels& kernels) {
   Provide<RunCausalConv>(kernels.portable.causal_conv, CausalConvScratch);
-  Provide<RunDeltaRule>(kernels.portable.delta_rule);
+  Provide<RunDeltaRule>(kernels.portable.delta_rule, DeltaRuleScratch);
 }
 
 }  // namespace reprise::cpu::HWY_NAMESPACE
