@@ -15,8 +15,8 @@ void AddAttentionKernels(backend::Kernels& kernels) {
   Provide<RunStoreKv>(kernels.portable.store_kv);
   using Paged = backend::AttentionParams;
   using Plain = backend::FlashAttentionParams;
-  Provide<RunAttend<Paged>>(kernels.portable.attend, AttendScratch<Paged>);
-  Provide<RunAttend<Plain>>(kernels.portable.flash_attention, AttendScratch<Plain>);
+  Provide<RunAttend<kBf16Pairs, Paged>>(kernels.portable.attend, AttendScratch<Paged>);
+  Provide<RunAttend<kBf16Pairs, Plain>>(kernels.portable.flash_attention, AttendScratch<Plain>);
   Provide<RunRope>(kernels.portable.rope);
   Provide<RunWriteCache>(kernels.portable.write_cache);
   Provide<RunCopyPages>(kernels.portable.copy_pages);
