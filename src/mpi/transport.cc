@@ -71,14 +71,27 @@ MPI_Op MpiOperation(comm::Reduction reduction) {
   return reduction == comm::Reduction::kMin ? MPI_MIN : MPI_MAX;
 }
 
-// Spins, then yields, then sleeps. A long message moves only while MPI is polled, so for one of
-// those it sleeps much later.
-void Pause(std::chrono::steady_clock::duration waited, size_t bytes) {
-  using std::chrono::microseconds;
-  if (waited < microseconds(20)) return;
-  if (waited < microseconds(bytes < 32768 ? 1000 : 1000000)) return std::this_thread::yield();
-  std::this_thread::sleep_for(microseconds(waited < microseconds(100000) ? 20 : 500));
-}
+// Spins and then sleeps, since on a busy core a yield would give away a whole time slice. A long
+// message moves only while MPI is polled, so for one of those it spins between sleeps too.
+class Backoff {
+ public:
+  explicit Backoff(size_t bytes) : is_long_(bytes >= 32768) {}
+
+  void Pause() {
+    using std::chrono::microseconds;
+    const Clock::time_point now = Clock::now();
+    if (now - spinning_since_ < microseconds(200)) return;
+    std::this_thread::sleep_for(microseconds(now - start_ < microseconds(100000) ? 10 : 500));
+    if (is_long_) spinning_since_ = Clock::now();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  const bool is_long_;
+  const Clock::time_point start_ = Clock::now();
+  Clock::time_point spinning_since_ = start_;
+};
 
 // Its communicators are never freed: a new one might take over the notices still on their way.
 class MpiTransport final : public backend::Transport {
@@ -115,14 +128,13 @@ class MpiTransport final : public backend::Transport {
     std::unique_lock lock(session_.mutex);
     if (session_.closed) return kClosed;
     Result result = Start(call, requests.data());
-    const auto start = std::chrono::steady_clock::now();
+    Backoff backoff((call.dst_count + call.src_count) * SizeOf(call.dtype));
     while (result.ok()) {
       int done = 0;
       result = REPRISE_MPI_CALL(MPI_Testall, 2, requests.data(), &done, MPI_STATUSES_IGNORE);
       if (done != 0) break;
       lock.unlock();
-      Pause(std::chrono::steady_clock::now() - start,
-            (call.dst_count + call.src_count) * SizeOf(call.dtype));
+      backoff.Pause();
       lock.lock();
       if (session_.closed) return kClosed;
     }
