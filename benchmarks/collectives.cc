@@ -191,6 +191,6 @@ absl::Status RunAll(const char* device_name) {
 
 int main(int argc, char** argv) {
   const absl::Status status = reprise::RunAll(argc > 1 ? argv[1] : "auto");
-  if (!status.ok()) std::fprintf(stderr, "%s\n", std::string(status.message()).c_str());
+  if (!status.ok()) std::fprintf(stderr, "%s\n", absl::StrCat(status.message()).c_str());
   return status.ok() ? 0 : 1;
 }

@@ -135,7 +135,7 @@ absl::Status Group::Agree(const absl::Status& own) const {
   REPRISE_ASSIGN_OR_RETURN(const std::vector<std::string> all, Exchange(encoded));
   const auto first = std::find_if(all.begin(), all.end(), [](auto& text) { return !text.empty(); });
   if (first == all.end()) return absl::OkStatus();
-  const absl::Status error = MakeStatus(static_cast<Code>(first->front()), first->substr(1));
+  absl::Status error = MakeStatus(static_cast<Code>(first->front()), first->substr(1));
   if (std::count(all.begin(), all.end(), *first) == size()) return error;
   return Annotate(error, absl::StrCat("rank ", first - all.begin()));
 }

@@ -63,7 +63,7 @@ class SharedGraphCache::Impl {
   absl::Status StayEager(Entry& entry, const absl::Status& reason, Graph::Body body) {
     if (options_.mode == GraphMode::kOn || !ranks_.group().status().ok()) return reason;
     entry.stays_eager = true;
-    stats_.eager_reason = std::string(reason.message());
+    stats_.eager_reason = absl::StrCat(reason.message());
     internal::Log(internal::LogLevel::kWarning, "staying eager: ", stats_.eager_reason);
     return RunEagerly(body);
   }

@@ -34,8 +34,8 @@ Floats Reduced(int ranks, int64_t count, int seed, Reduction reduction) {
       return reduction == Reduction::kMax ? std::max(a, b) : a + b;
     });
   }
-  for (float& value : total)
-    value /= static_cast<float>(reduction == Reduction::kAverage ? ranks : 1);
+  const auto divisor = static_cast<float>(reduction == Reduction::kAverage ? ranks : 1);
+  for (float& value : total) value /= divisor;
   return total;
 }
 

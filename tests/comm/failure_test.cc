@@ -56,7 +56,7 @@ TEST(Failures, RanksThatGiveDifferentSizesFail) {
   }
   OnRanks([](const Rank& rank) {
     const Tensor x = rank.Make(DType::kF32, std::vector<float>(rank.index + 1));
-    EXPECT_THAT(std::string(SumAndWait(rank, x).message()),
+    EXPECT_THAT(absl::StrCat(SumAndWait(rank, x).message()),
                 testing::HasSubstr(OnStandin() ? "invalid usage" : "different calls"));
   });
 }
