@@ -5,8 +5,8 @@
 // little-endian, and a row's inputs are a multiple of kEncodedColumnStep.
 //
 // kInt8, kInt4: weight = scale * (code - zero), with unsigned codes. Each group of columns has a
-//   side word, from AffineWord. Int8 codes are in order. Eight int4 codes share a word, at
-//   Int4Shift.
+//   side word, from AffineWord. A zero is at most one past the top code. Int8 codes are in order.
+//   Eight int4 codes share a word, at Int4Shift.
 // kPacked: weight = scale * the bf16 that a 12-bit code stands for, which is a sign, four exponent
 //   bits above kPackedExponent and the mantissa. A row's codes are all its low bytes, then a word
 //   of high nibbles for each eight weights. Its side words are a header, from PackedHeader, and
@@ -75,6 +75,16 @@ REPRISE_HOST_DEVICE constexpr uint32_t AffineZero(uint32_t word) { return word &
 // Of weight 0 to 7 in its word. Neighbours lie 16 bits apart, as a pair of halves does.
 REPRISE_HOST_DEVICE constexpr int Int4Shift(int weight) { return weight / 2 * 4 + weight % 2 * 16; }
 
+// The side word that spreads codes from `least` to `most`, which lie either side of zero.
+template <int kBits>
+REPRISE_HOST_DEVICE uint32_t AffineWordFor(float least, float most) {
+  constexpr float kTop = (1 << kBits) - 1;
+  // The floor keeps the inverse finite.
+  const float scale = AffineScale(BitsOfFloat(fmaxf(most / kTop - least / kTop, 0x1p-120F)));
+  return AffineWord(scale, static_cast<uint32_t>(fminf(rintf(-least * (1 / scale)), kTop)));
+}
+inline constexpr uint32_t kNanAffineWord = 0x7fc00000U;
+
 // Spreads a group's codes over its range, and returns its side word. A group with a weight that is
 // not finite decodes as NaN. `count` is a multiple of 8.
 template <int kBits, class ValueAt>
@@ -90,10 +100,9 @@ REPRISE_HOST_DEVICE uint32_t QuantiseGroup(const ValueAt& value_at, int count, u
     least = value < least ? value : least;
     most = value > most ? value : most;
   }
-  // The floor keeps the inverse finite.
-  const float scale = AffineScale(BitsOfFloat(fmaxf(most / kTop - least / kTop, 0x1p-120F)));
-  const float inverse = 1 / scale;
-  const float zero = fminf(rintf(-least * inverse), kTop);
+  const uint32_t side = AffineWordFor<kBits>(least, most);
+  const float inverse = 1 / AffineScale(side);
+  const auto zero = static_cast<float>(AffineZero(side));
   for (int first = 0; first < count; first += kPerWord) {
     uint32_t word = 0;
     for (int i = 0; i < kPerWord; ++i) {
@@ -102,7 +111,7 @@ REPRISE_HOST_DEVICE uint32_t QuantiseGroup(const ValueAt& value_at, int count, u
     }
     codes[first / kPerWord] = word;
   }
-  return finite ? AffineWord(scale, static_cast<uint32_t>(zero)) : 0x7fc00000U;
+  return finite ? side : kNanAffineWord;
 }
 
 inline constexpr int kPackedExponent = 112;

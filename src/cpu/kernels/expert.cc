@@ -18,6 +18,7 @@ void AddExpertKernels(backend::Kernels& kernels) {
   Provide<RunIndexTokens>(table.index_tokens);
   Provide<RunExpandTokens>(table.expand_tokens, ExpandTokensScratch);
   Provide<RunGroupedLinear<kBf16Pairs>>(table.grouped_matmul, GroupedLinearScratch);
+  kernels.tuned.encoded_grouped_matmul = table.grouped_matmul;
   Provide<RunReduceExperts>(table.reduce_experts);
 }
 

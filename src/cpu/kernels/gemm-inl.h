@@ -1,5 +1,5 @@
-// Products of matrices with any strides. Each task widens a block of both operands, and so needs
-// no scratch.
+// Products of matrices with any strides. Each task puts a block of both operands into lanes, and so
+// needs no scratch.
 #if defined(REPRISE_CPU_KERNELS_GEMM_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef REPRISE_CPU_KERNELS_GEMM_INL_H_
 #undef REPRISE_CPU_KERNELS_GEMM_INL_H_
@@ -12,82 +12,272 @@
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 
-constexpr int64_t kGemmRows = 96;
+constexpr int64_t kGemmRows = 192;
 constexpr int64_t kGemmColumns = 128;
-constexpr int64_t kGemmDepth = 128;
-static_assert(kGemmRows % kOuterRows == 0 && kGemmRows % kLanes == 0);
+constexpr int64_t kGemmSteps = 128;
+// Blocks have fewer rows, down to this, while the threads would have too few of them.
+constexpr int64_t kLeastGemmRows = 24;
+static_assert(kLeastGemmRows % kOuterRows == 0 && kGemmRows % kLanes == 0);
 
-// Widens the top left [rows, columns] of `matrix`. The rest of each row's last vector becomes zero,
-// and rows up to a multiple of kLanes may be overwritten.
-inline void WidenBlock(DType dtype, const backend::MatrixBatch& matrix, int64_t rows,
-                       int64_t columns, float* out, int64_t stride) {
-  const auto at = [&](int64_t row, int64_t column) {
-    return ElementAt(dtype, matrix.data, row * matrix.row_stride + column * matrix.column_stride);
-  };
-  if (matrix.column_stride == 1) {
-    for (int64_t r = 0; r < rows; ++r) Widen(dtype, at(r, 0), columns, out + r * stride);
+// Up to this many rows of a take each element of b straight from memory.
+constexpr int64_t kMostThinRows = 4;
+constexpr int64_t kThinColumns = 512;
+constexpr int64_t kThinDepth = 4096;
+
+// Part of a or b: `count` rows or columns, each `depth` elements along the sum.
+struct Strip {
+  const char* At(int64_t item, int64_t k) const {
+    return ElementAt(dtype, data, item * item_stride + k * depth_stride);
+  }
+  // Cut short where this one ends.
+  Strip Part(int64_t item, int64_t items, int64_t k, int64_t most_depth) const {
+    return {
+        dtype,       At(item, k), std::min(items, count - item), std::min(most_depth, depth - k),
+        item_stride, depth_stride};
+  }
+
+  // Prefetches the `index`th of `parts` equal parts of its memory.
+  void Fetch(int64_t index, int64_t parts) const {
+    if (depth <= 0 || (depth_stride != 1 && item_stride != 1)) return;
+    const bool along = depth_stride == 1;
+    const int64_t runs = along ? count : depth;
+    const int64_t bytes = (along ? depth : count) * static_cast<int64_t>(SizeOf(dtype));
+    for (int64_t run = runs * index / parts; run < runs * (index + 1) / parts; ++run) {
+      const char* const start = along ? At(run, 0) : At(0, run);
+      for (int64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(start + at, 0, 2);
+    }
+  }
+
+  DType dtype;
+  const void* data;
+  int64_t count, depth, item_stride, depth_stride;
+};
+
+// One item's steps, with the rest of the last vector zero.
+template <class Product>
+HWY_NOINLINE void LanesAlong(const Strip& strip, int64_t item, float* out) {
+  const char* data = strip.At(item, 0);
+  char gathered[kThinDepth * sizeof(float)];
+  if (strip.depth_stride != 1) {
+    for (int64_t k = 0; k < strip.depth; ++k) {
+      char* const to = ElementAt(strip.dtype, gathered, k);
+      strip.dtype == DType::kF32 ? std::memcpy(to, strip.At(item, k), 4)
+                                 : std::memcpy(to, strip.At(item, k), 2);
+    }
+    data = gathered;
+  }
+  if constexpr (Product::kPerLane == 1) return Widen(strip.dtype, data, strip.depth, out);
+  Widen(DType::kF32, data, strip.depth / 2, out);
+  if (strip.depth % 2 == 0) return;
+  float* const last = out + strip.depth / 2;
+  std::fill_n(last, kLanes - strip.depth / 2 % kLanes, 0.0F);
+  std::memcpy(last, ElementAt(DType::kBf16, data, strip.depth - 1), 2);
+}
+
+// out[step][item], with the rest of each step's last vector zero.
+template <class Product>
+HWY_NOINLINE void LanesAcross(const Strip& strip, float* out, int64_t stride) {
+  const int64_t steps = CeilDiv(strip.depth, Product::kPerLane);
+  if (strip.item_stride == 1) {
+    for (int64_t step = 0; step < steps; ++step, out += stride) {
+      if constexpr (Product::kPerLane == 1) {
+        Widen(strip.dtype, strip.At(0, step), strip.count, out);
+        continue;
+      }
+      const int64_t seconds = 2 * step + 1 < strip.depth ? strip.count : 0;
+      const char* const first = strip.At(0, 2 * step);
+      const char* const second = seconds != 0 ? strip.At(0, 2 * step + 1) : first;
+      for (int64_t i = 0; i < strip.count; i += kLanes) {
+        hn::Store(PairOf(LoadAt(DType::kBf16, first, i, strip.count),
+                         LoadAt(DType::kBf16, second, i, seconds)),
+                  kFloats, out + i);
+      }
+    }
     return;
   }
-  for (int64_t column = 0; column < columns; column += kLanes) {
-    const int64_t count = std::min(kLanes, columns - column);
-    HWY_ALIGN float square[kLanes * kLanes] = {};
-    if (matrix.row_stride == 1) {
-      for (int64_t row = 0; row < rows; row += kLanes) {
-        for (int64_t c = 0; c < count; ++c) {
-          hn::Store(LoadAt(dtype, at(0, column + c), row, rows), kFloats, square + c * kLanes);
-        }
-        TransposeSquare(square, kLanes, out + row * stride + column, stride);
+  HWY_ALIGN float items[kLanes][kGemmSteps];
+  for (int64_t first = 0; first < strip.count; first += kLanes) {
+    for (int64_t i = 0; i < kLanes; ++i) {
+      if (first + i < strip.count) {
+        LanesAlong<Product>(strip, first + i, items[i]);
+      } else {
+        std::fill_n(items[i], RoundUp(steps, kLanes), 0.0F);
       }
-      continue;
     }
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t c = 0; c < count; ++c) {
-        std::memcpy(ElementAt(dtype, square, c), at(row, column + c), SizeOf(dtype));
-      }
-      hn::StoreU(LoadWhole(dtype, square), kFloats, out + row * stride + column);
+    for (int64_t step = 0; step < steps; step += kLanes) {
+      TransposeSquare(&items[0][step], kGemmSteps, out + step * stride + first, stride);
     }
   }
 }
 
-inline void MultiplyGemmBlock(const backend::GemmParams& p, int64_t batch, int64_t row,
-                              int64_t column) {
-  const int64_t rows = std::min(kGemmRows, p.m - row);
-  const int64_t columns = std::min(kGemmColumns, p.n - column);
-  HWY_ALIGN float a[kGemmRows][kGemmDepth];
-  HWY_ALIGN float b[kGemmDepth][kGemmColumns];
+// A block of one of the batch's products.
+struct GemmBlock {
+  GemmBlock(const backend::GemmParams& params, int64_t task, int64_t rows, int64_t columns)
+      : p(params) {
+    const int64_t down = CeilDiv(p.m, rows);
+    const int64_t across = CeilDiv(p.n, columns);
+    const int64_t batch = task / across / down;
+    const int64_t row = task / across % down * rows;
+    const int64_t column = task % across * columns;
+    const auto part = [&](const backend::MatrixBatch& matrix, int64_t count, int64_t first,
+                          int64_t items) {
+      const Strip all = {p.dtype,
+                         ElementAt(p.dtype, matrix.data, batch * matrix.batch_stride),
+                         count,
+                         p.k,
+                         matrix.row_stride,
+                         matrix.column_stride};
+      return all.Part(first, items, 0, p.k);
+    };
+    a = part(p.a, p.m, row, rows);
+    b = part(p.b.Transposed(), p.n, column, columns);
+    c = ElementAt(p.c_dtype, p.c.data, batch * p.c.batch_stride + row * p.c.row_stride + column);
+  }
+
+  HWY_NOINLINE void Write(const float* sums, int64_t stride) const {
+    const DType dtype = p.c_dtype;
+    const Floats alpha = Splat(p.alpha);
+    for (int64_t r = 0; r < a.count; ++r, sums += stride) {
+      char* const out = ElementAt(dtype, c, r * p.c.row_stride);
+      for (int64_t i = 0; i < b.count; i += kLanes) {
+        Floats result = p.k == 0 ? Splat(0) : alpha * hn::Load(kFloats, sums + i);
+        if (p.beta != 0) result = hn::MulAdd(Splat(p.beta), LoadAt(dtype, out, i, b.count), result);
+        StoreAt(result, dtype, out, i, b.count);
+      }
+    }
+  }
+
+  const backend::GemmParams& p;
+  Strip a = {}, b = {};
+  char* c = nullptr;
+};
+
+template <class Product>
+void MultiplyGemmBlock(const GemmBlock& block) {
+  constexpr int64_t kDepth = kGemmSteps * Product::kPerLane;
+  const int64_t rows = block.a.count;
+  const int64_t columns = block.b.count;
+  HWY_ALIGN float a[kGemmRows * kGemmSteps];
+  HWY_ALIGN float b[kGemmColumns / kPanelWidth][kGemmSteps][kPanelWidth];
   HWY_ALIGN float sums[kGemmRows][kGemmColumns];
-  for (int64_t step = 0; step < p.k; step += kGemmDepth) {
-    const int64_t steps = std::min(kGemmDepth, p.k - step);
-    const int64_t in_a = batch * p.a.batch_stride + row * p.a.row_stride + step * p.a.column_stride;
-    const int64_t in_b =
-        batch * p.b.batch_stride + step * p.b.row_stride + column * p.b.column_stride;
-    WidenBlock(p.dtype, p.a.From(in_a, p.dtype), rows, steps, a[0], kGemmDepth);
-    WidenBlock(p.dtype, p.b.From(in_b, p.dtype), steps, columns, b[0], kGemmColumns);
-    for (int64_t r = 0; r < rows; r += kOuterRows) {
-      OuterTile tile{{}, sizeof(float), steps, b[0], kGemmColumns, sums[r], kGemmColumns, step > 0};
-      PointAtRows(a, sizeof(a[0]), r, rows, tile.rows);
-      MultiplyOuter<F32Product>(tile, columns);
+  // A broadcast takes a's lanes in either order, so a is never transposed.
+  const bool across = block.a.item_stride == 1 && block.a.depth_stride != 1;
+  const int64_t tiles = CeilDiv(rows, kOuterRows) * CeilDiv(columns, kPanelWidth);
+  for (int64_t k = 0; k < block.p.k; k += kDepth) {
+    const Strip left = block.a.Part(0, rows, k, kDepth);
+    if (across) LanesAcross<Product>(left, a, kGemmRows);
+    for (int64_t r = 0; r < rows && !across; ++r) LanesAlong<Product>(left, r, a + r * kGemmSteps);
+    for (int64_t c = 0; c < columns; c += kPanelWidth) {
+      LanesAcross<Product>(block.b.Part(c, kPanelWidth, k, kDepth), b[c / kPanelWidth][0],
+                           kPanelWidth);
+    }
+    const int64_t next = std::min(k + kDepth, block.p.k);
+    const Strip upcoming[] = {block.a.Part(0, rows, next, kDepth),
+                              block.b.Part(0, columns, next, kDepth)};
+    int64_t done = 0;
+    for (int64_t c = 0; c < columns; c += kPanelWidth) {
+      for (int64_t r = 0; r < rows; r += kOuterRows, ++done) {
+        for (const Strip& strip : upcoming) strip.Fetch(done, tiles);
+        OuterTile tile{{},
+                       (across ? kGemmRows : 1) * int64_t{sizeof(float)},
+                       CeilDiv(left.depth, Product::kPerLane),
+                       b[c / kPanelWidth][0],
+                       kPanelWidth,
+                       &sums[r][c],
+                       kGemmColumns,
+                       k > 0};
+        PointAtRows(a, (across ? 1 : kGemmSteps) * sizeof(float), r, rows, tile.rows);
+        MultiplyOuter<Product>(tile, std::min(kPanelWidth, columns - c));
+      }
     }
   }
-  for (int64_t r = 0; r < rows; ++r) {
-    char* const c = ElementAt(p.c_dtype, p.c.data,
-                              batch * p.c.batch_stride + (row + r) * p.c.row_stride + column);
-    for (int64_t i = 0; i < columns; i += kLanes) {
-      Floats result = p.k == 0 ? Splat(0) : Splat(p.alpha) * hn::Load(kFloats, &sums[r][i]);
-      if (p.beta != 0) result = hn::MulAdd(Splat(p.beta), LoadAt(p.c_dtype, c, i, columns), result);
-      StoreAt(result, p.c_dtype, c, i, columns);
-    }
-  }
+  block.Write(sums[0], kGemmColumns);
 }
 
-inline void RunGemm(const backend::GemmParams& p, void* /*scratch*/, Team& team) {
-  const int64_t down = CeilDiv(p.m, kGemmRows);
-  const int64_t across = CeilDiv(p.n, kGemmColumns);
-  ForEach(team, p.batch * down * across, std::min(p.n, kGemmColumns) * p.k,
-          [&](int64_t task) HWY_ATTR {
-            MultiplyGemmBlock(p, task / across / down, task / across % down * kGemmRows,
-                              task % across * kGemmColumns);
-          });
+// For a few rows of a, and a b whose columns are contiguous.
+template <class Product>
+void MultiplyThinAlong(const GemmBlock& block) {
+  HWY_ALIGN float a[kMostThinRows][kThinDepth];
+  HWY_ALIGN float sums[kMostThinRows][kThinColumns] = {};
+  float part[kMostThinRows][kThinColumns];
+  for (int64_t k = 0; k < block.p.k; k += kThinDepth) {
+    const Strip left = block.a.Part(0, kMostThinRows, k, kThinDepth);
+    for (int64_t r = 0; r < left.count; ++r) LanesAlong<LaneProduct<Product>>(left, r, a[r]);
+    constexpr int64_t kBytes = SizeOf(Product::kDType);
+    MultiplyDots<Product>({block.b.At(0, k), left.depth * kBytes, block.b.count, a[0], kThinDepth,
+                           part[0], kThinColumns, (block.b.item_stride - left.depth) * kBytes},
+                          left.count);
+    for (int64_t r = 0; r < left.count; ++r) {
+      for (int64_t c = 0; c < block.b.count; ++c) sums[r][c] += part[r][c];
+    }
+  }
+  block.Write(sums[0], kThinColumns);
+}
+
+// For a few rows of a, and a b whose rows are contiguous.
+template <DType kDType>
+void MultiplyThinAcross(const GemmBlock& block) {
+  constexpr int kTogether = 4;
+  const Strip& b = block.b;
+  HWY_ALIGN float a[kMostThinRows][kThinDepth + kTogether];
+  HWY_ALIGN float sums[kMostThinRows][kThinColumns] = {};
+  const int64_t ahead = 2 * kTogether * b.depth_stride * static_cast<int64_t>(SizeOf(kDType));
+  for (int64_t first = 0; first < b.depth; first += kThinDepth) {
+    const Strip left = block.a.Part(0, kMostThinRows, first, kThinDepth);
+    for (int64_t r = 0; r < left.count; ++r) {
+      LanesAlong<F32Product>(left, r, a[r]);
+      std::fill_n(a[r] + left.depth, kTogether, 0.0F);
+    }
+    for (int64_t k = 0; k < left.depth; k += kTogether) {
+      const char* rows[kTogether];
+      PointAtRows(b.At(0, first), b.depth_stride * SizeOf(kDType), k, left.depth, rows);
+      for (int64_t c = 0; c < b.count; c += kLanes) {
+        Floats values[kTogether];
+        for (int i = 0; i < kTogether; ++i) {
+          Prefetch(ElementAt(kDType, rows[i], c), ahead);
+          values[i] = k + i < left.depth ? LoadAt(kDType, rows[i], c, b.count) : Splat(0);
+        }
+        for (int64_t r = 0; r < left.count; ++r) {
+          Floats sum = hn::Load(kFloats, &sums[r][c]);
+          for (int i = 0; i < kTogether; ++i) sum = hn::MulAdd(Splat(a[r][k + i]), values[i], sum);
+          hn::Store(sum, kFloats, &sums[r][c]);
+        }
+      }
+    }
+  }
+  block.Write(sums[0], kThinColumns);
+}
+
+using MultiplyGemm = void (*)(const GemmBlock& block);
+
+template <DType kDType>
+MultiplyGemm ThinProduct(bool along) {
+  return along ? MultiplyThinAlong<WidenedProduct<kDType>> : MultiplyThinAcross<kDType>;
+}
+
+// kBf16Pairs promises that the processor has AVX512-BF16.
+template <bool kBf16Pairs>
+void RunGemm(const backend::GemmParams& p, void* /*scratch*/, Team& team) {
+  const bool along = p.b.row_stride == 1;
+  const bool thin = p.m <= kMostThinRows && (along || p.b.column_stride == 1);
+  MultiplyGemm multiply = !thin                     ? MultiplyGemmBlock<F32Product>
+                          : p.dtype == DType::kBf16 ? ThinProduct<DType::kBf16>(along)
+                          : p.dtype == DType::kF16  ? ThinProduct<DType::kF16>(along)
+                                                    : ThinProduct<DType::kF32>(along);
+#if HWY_TARGET == HWY_AVX3
+  if (kBf16Pairs && p.dtype == DType::kBf16 && (along || !thin)) {
+    multiply = thin ? MultiplyThinAlong<PairedProduct> : MultiplyGemmBlock<PairedProduct>;
+  }
+#endif
+  // No sum depends on the size of a block, so that may follow the number of threads.
+  int64_t rows = kGemmRows;
+  int64_t columns = thin ? kThinColumns : kGemmColumns;
+  const auto tasks = [&] { return p.batch * CeilDiv(p.m, rows) * CeilDiv(p.n, columns); };
+  while (!thin && rows > kLeastGemmRows && tasks() < 3 * team.size() - 2) rows /= 2;
+  while (thin && columns > kGemmColumns && tasks() < 2 * team.size() - 1) columns /= 2;
+  rows = RoundUp(CeilDiv(p.m, CeilDiv(p.m, rows)), kOuterRows);
+  ForEach(team, tasks(), std::min(p.n, columns) * p.k,
+          [&](int64_t task) HWY_ATTR { multiply(GemmBlock(p, task, rows, columns)); });
 }
 
 }  // namespace reprise::cpu::HWY_NAMESPACE

@@ -7,18 +7,15 @@
 #define REPRISE_CPU_KERNELS_LINEAR_INL_H_
 #endif
 
-#include <type_traits>
-
 #include "cpu/kernels/epilogue-inl.h"
-#include "cpu/kernels/norm-inl.h"
-#include "cpu/kernels/tiles-inl.h"
+#include "cpu/kernels/weight_reader-inl.h"
+#include "cpu/stream.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 
 constexpr int64_t kMostStreamedRows = kLanes == 16 ? 12 : 6;
-// Columns of y in a streaming task, and the most whose sums are held at once.
-constexpr int64_t kTaskColumns = 16;
+// The most columns of y whose sums are held at once while streaming.
 constexpr int64_t kStreamedColumns = 256;
 
 // A task of the blocked product makes kBlockRows by kBlockColumns of y, kBlockSteps at a time so
@@ -27,146 +24,115 @@ constexpr int64_t kBlockRows = kLanes == 16 ? 128 : 64;
 constexpr int64_t kBlockColumns = 48;
 constexpr int64_t kBlockSteps = 512;
 static_assert(kBlockColumns % kOuterRows == 0 && kBlockColumns % kLanes == 0);
+static_assert(kBlockSteps % kStepAlignment == 0);
 
-// Room for x in the product's lanes.
-inline size_t MatmulScratch(const backend::MatmulParams& p, const DeviceProperties& /*device*/) {
-  const int64_t rows = p.rows <= kMostStreamedRows ? p.rows : RoundUp(p.rows, kPanelWidth);
-  return rows * RoundUp(p.inputs, kLanes) * sizeof(float);
+// Whether the encoded copy is the one to read. Decoding costs more than it saves once the
+// arithmetic, and not memory, sets the pace.
+inline bool ReadsEncoded(const backend::MatmulParams& p) {
+  return p.encoded.present() && (p.weight == nullptr || p.rows <= kDotInputs);
 }
 
-inline size_t LinearScratch(const backend::LinearParams& p, const DeviceProperties& device) {
-  return MatmulScratch(p.matmul, device);
-}
-
-template <class Product>
 class LinearRun {
  public:
-  LinearRun(const backend::LinearParams& p, void* scratch)
-      : p_(p.matmul),
+  // `bf16_pairs` is as for ChooseReader.
+  LinearRun(const backend::LinearParams& p, void* scratch, bool bf16_pairs)
+      : x_(p.matmul.x),
         norm_(p.norm),
         halves_(p.epilogue.gated ? 2 : 1),
-        output_{p_.dtype, p_.y_dtype, p_.rows, p_.outputs / halves_, nullptr, p_.y, p.epilogue},
-        row_bytes_(p_.inputs * static_cast<int64_t>(SizeOf(p_.dtype))),
-        steps_(CeilDiv(p_.inputs, Product::kPerLane)),
-        padded_steps_(RoundUp(steps_, kLanes)),
-        x_(static_cast<float*>(scratch)) {}
+        output_{p.matmul.dtype, p.matmul.y_dtype, p.matmul.rows, p.matmul.outputs / halves_,
+                nullptr,        p.matmul.y,       p.epilogue},
+        weight_(WeightOf(p.matmul)),
+        reader_(&ChooseReader(output_.dtype, weight_.encoded.format, weight_.inputs,
+                              output_.rows == 1, bf16_pairs)),
+        steps_(reader_->StepsOf(weight_.inputs)),
+        lanes_(static_cast<float*>(scratch)) {}
+
+  size_t ScratchBytes(int threads) const {
+    return output_.rows == 1 ? sizeof(float) * threads * OwnRoom() : LaneBytes();
+  }
+
+  Forecast Reads() const {
+    if (!streams()) return {};
+    return {weight_.data, StreamTasks(), TaskColumns() * weight_.row_bytes,
+            (halves_ - 1) * output_.width * weight_.row_bytes};
+  }
 
   void Run(Team& team) const {
-    if (p_.rows <= kMostStreamedRows) {
-      ForEach(team, p_.rows, p_.inputs, [&](int64_t row) HWY_ATTR { PrepareRow(row); });
-      team.Run(CeilDiv(output_.width, kTaskColumns), [&](int64_t begin, int64_t end, int) HWY_ATTR {
-        const int64_t stop = std::min(end * kTaskColumns, output_.width);
-        for (int64_t column = begin * kTaskColumns; column < stop; column += kStreamedColumns) {
-          Stream(column, std::min(kStreamedColumns, stop - column));
-        }
-      });
-      return;
+    if (output_.rows == 1) return RunOneRow(team);
+    if (streams()) {
+      ForEach(team, output_.rows, weight_.inputs, [&](int64_t row) HWY_ATTR { PrepareRow(row); });
+      return team.Run(StreamTasks(),
+                      [&](int64_t begin, int64_t end, int) HWY_ATTR { Stream(begin, end); });
     }
-    ForEach(team, CeilDiv(p_.rows, kLanes), kLanes * p_.inputs,
-            [&](int64_t task) HWY_ATTR { PackRows(task * kLanes); });
-    const int64_t across = CeilDiv(output_.width, kBlockColumns);
-    ForEach(team, CeilDiv(p_.rows, kBlockRows) * across, kBlockRows * p_.inputs,
-            [&](int64_t task) HWY_ATTR {
-              MultiplyBlock(task / across * kBlockRows, task % across * kBlockColumns);
-            });
+    ForEach(team, PackTasks(), kLanes * weight_.inputs,
+            [&](int64_t task) HWY_ATTR { PackRows(task); });
+    ForEach(team, BlockTasks(), kBlockRows * weight_.inputs,
+            [&](int64_t task) HWY_ATTR { MultiplyBlock(task); });
   }
 
-  // The two stages for at most kMostStreamedRows, for callers that run many products as one job.
+  // The stages of Run, for callers that make one job of many products. A product that streams has
+  // the first two, and any other the last two.
+  bool streams() const { return output_.rows <= kMostStreamedRows; }
+
+  // The room that they need for x.
+  int64_t LaneBytes() const {
+    const int64_t rows = streams() ? output_.rows : RoundUp(output_.rows, kPanelWidth);
+    return rows * PaddedSteps() * int64_t{sizeof(float)};
+  }
+  void UseLanes(void* room) { lanes_ = static_cast<float*>(room); }
+
   void PrepareRow(int64_t row) const {
-    const NormedRow x = InputRow(row);
-    for (int64_t step = 0; step < steps_; step += kLanes) {
-      hn::Store(InputLanes(x, step), kFloats, x_ + row * padded_steps_ + step);
+    reader_->arrange(InputRow(row), output_.dtype, 0, steps_, lanes_ + row * PaddedSteps());
+  }
+
+  int64_t StreamTasks() const { return CeilDiv(output_.width, TaskColumns()); }
+  void Stream(int64_t begin, int64_t end) const {
+    const int64_t stop = std::min(end * TaskColumns(), output_.width);
+    for (int64_t column = begin * TaskColumns(); column < stop; column += kStreamedColumns) {
+      StreamColumns(column, std::min(kStreamedColumns, stop - column));
     }
   }
 
-  void Stream(int64_t column, int64_t count) const {
-    HWY_ALIGN float sums[2][kMostStreamedRows][kStreamedColumns];
-    for (int64_t half = 0; half < halves_; ++half) {
-      const char* const rows =
-          static_cast<const char*>(p_.weight) + (half * output_.width + column) * row_bytes_;
-      if (p_.rows == 1) {
-        MultiplyStream<Product>(rows, row_bytes_, count, x_, sums[half][0]);
-      } else {
-        MultiplyDots<Product>(
-            {rows, row_bytes_, count, x_, padded_steps_, sums[half][0], kStreamedColumns}, p_.rows);
-      }
-    }
-    for (int64_t row = 0; row < p_.rows; ++row) {
-      FinishColumns(output_, row, column, count, sums[0][row], sums[1][row]);
-    }
-  }
-
- private:
-  static constexpr bool kPaired = Product::kPerLane == 2;
-  // Whether a broadcast can take the weights as they are.
-  static constexpr bool kNative = kPaired || Product::kDType == DType::kF32;
-
-  NormedRow InputRow(int64_t row) const {
-    return NormedRow(p_.dtype, RowAt(p_.dtype, p_.x, row), p_.inputs, norm_);
-  }
-
-  // The vector of lanes at `step`. A norm's result is rounded, as the Norm operator's would be.
-  static HWY_INLINE Floats InputLanes(const NormedRow& row, int64_t step) {
-#if HWY_TARGET == HWY_AVX3
-    if constexpr (kPaired) {
-      const Words low = ToBf16Bits(row.At(2 * step));
-      const Words high = ToBf16Bits(row.At(2 * step + kLanes));
-      return hn::BitCast(kFloats, hn::Or(hn::ConcatEven(kWords, high, low),
-                                         hn::ShiftLeft<16>(hn::ConcatOdd(kWords, high, low))));
-    }
-#endif
-    return RoundTo(Product::kDType, row.At(step));
-  }
-
-  // Panels are [steps, kPanelWidth], with a row of x in each column.
-  float* PanelAt(int64_t row, int64_t step) const {
-    return x_ + (row / kPanelWidth * padded_steps_ + step) * kPanelWidth + row % kPanelWidth;
-  }
-
-  void PackRows(int64_t first) const {
-    const int64_t count = std::min(kLanes, p_.rows - first);
+  int64_t PackTasks() const { return CeilDiv(output_.rows, kLanes); }
+  void PackRows(int64_t task) const {
+    constexpr int64_t kRun = 2 * kStepAlignment;
+    const int64_t first = task * kLanes;
+    const int64_t count = std::min(kLanes, output_.rows - first);
     NormedRow rows[kLanes];
     for (int64_t r = 0; r < count; ++r) rows[r] = InputRow(first + r);
-    HWY_ALIGN float square[kLanes * kLanes] = {};
-    for (int64_t step = 0; step < steps_; step += kLanes) {
+    HWY_ALIGN float runs[kLanes][kRun];
+    for (int64_t r = count; r < kLanes; ++r) std::fill_n(runs[r], kRun, 0.0F);
+    for (int64_t step = 0; step < steps_; step += kRun) {
+      const int64_t steps = std::min(kRun, steps_ - step);
       for (int64_t r = 0; r < count; ++r) {
-        hn::Store(InputLanes(rows[r], step), kFloats, square + r * kLanes);
+        reader_->arrange(rows[r], output_.dtype, step, steps, runs[r]);
       }
-      TransposeSquare(square, kLanes, PanelAt(first, step), kPanelWidth);
+      for (int64_t i = 0; i < steps; i += kLanes) {
+        TransposeSquare(&runs[0][i], kRun, PanelAt(first, step + i), kPanelWidth);
+      }
     }
   }
 
-  // Adds up to kBlockSteps from `step` to the sums of kOuterRows weight rows.
-  void AddSteps(int64_t row, int64_t rows, int64_t weight_row, int64_t step, float* sums) const {
-    constexpr int64_t kStepBytes = Product::kPerLane * SizeOf(Product::kDType);
-    const char* const weights = static_cast<const char*>(p_.weight) + step * kStepBytes;
-    OuterTile tile{{},         sizeof(float), std::min(kBlockSteps, steps_ - step),
-                   nullptr,    kPanelWidth,   nullptr,
-                   kBlockRows, step > 0};
-    PointAtRows(weights, row_bytes_, weight_row, p_.outputs, tile.rows);
-    tile.upcoming = weights + std::min(weight_row + kOuterRows, p_.outputs - 1) * row_bytes_;
-    tile.upcoming_stride = row_bytes_;
-    HWY_ALIGN float widened[kOuterRows][kNative ? 1 : kBlockSteps + kLanes];
-    for (int r = 0; r < kOuterRows && !kNative; ++r) {
-      Widen(Product::kDType, tile.rows[r], tile.steps, widened[r]);
-      tile.rows[r] = reinterpret_cast<const char*>(widened[r]);
-    }
-    for (int64_t r = 0; r < rows; r += kPanelWidth, tile.upcoming = nullptr) {
-      tile.panel = PanelAt(row + r, step);
-      tile.sums = sums + r;
-      MultiplyOuter<std::conditional_t<kPaired, Product, F32Product>>(
-          tile, std::min(kPanelWidth, rows - r));
-    }
+  int64_t BlockTasks() const {
+    return CeilDiv(output_.rows, kBlockRows) * CeilDiv(output_.width, kBlockColumns);
   }
-
-  void MultiplyBlock(int64_t row, int64_t column) const {
-    const int64_t rows = std::min(kBlockRows, p_.rows - row);
+  void MultiplyBlock(int64_t task) const {
+    const int64_t across = CeilDiv(output_.width, kBlockColumns);
+    const int64_t row = task / across * kBlockRows;
+    const int64_t column = task % across * kBlockColumns;
+    const int64_t rows = std::min(kBlockRows, output_.rows - row);
     const int64_t columns = std::min(kBlockColumns, output_.width - column);
     HWY_ALIGN float sums[2][kBlockColumns][kBlockRows];
     for (int64_t step = 0; step < steps_; step += kBlockSteps) {
       for (int64_t half = 0; half < halves_; ++half) {
         for (int64_t c = 0; c < RoundUp(columns, kLanes); c += kOuterRows) {
-          AddSteps(row, rows, half * output_.width + column + c, step, sums[half][c]);
+          Tile next = {half * output_.width + column + c + kOuterRows, step};
+          if (c + kOuterRows >= columns) {
+            next = half + 1 < halves_            ? Tile{output_.width + column, step}
+                   : step + kBlockSteps < steps_ ? Tile{column, step + kBlockSteps}
+                                                 : Tile{column + kBlockColumns, 0};
+          }
+          AddTile(row, rows, {half * output_.width + column + c, step}, next, sums[half][c]);
         }
       }
     }
@@ -183,39 +149,159 @@ class LinearRun {
     }
   }
 
-  const backend::MatmulParams p_;
+ private:
+  // Up to kBlockSteps of kOuterRows weight rows.
+  struct Tile {
+    int64_t row, step;
+  };
+
+  static WeightRows WeightOf(const backend::MatmulParams& p) {
+    if (ReadsEncoded(p)) {
+      return {reinterpret_cast<const char*>(p.encoded.codes), p.encoded.row_bytes, p.inputs,
+              p.encoded};
+    }
+    return {static_cast<const char*>(p.weight),
+            p.inputs * static_cast<int64_t>(SizeOf(p.dtype)),
+            p.inputs,
+            {}};
+  }
+
+  int64_t PaddedSteps() const { return RoundUp(steps_, kLanes); }
+  // Rounded far enough that a thread mostly finds its room where the last product's was.
+  int64_t OwnRoom() const { return RoundUp(steps_, 4096); }
+  int64_t TaskColumns() const {
+    return weight_.row_bytes >= 4096 ? 4 : weight_.row_bytes >= 2048 ? 8 : 16;
+  }
+  // About where a step is in a row's memory.
+  int64_t BytesBefore(int64_t step) const { return step * weight_.row_bytes / steps_; }
+
+  NormedRow InputRow(int64_t row) const {
+    return NormedRow(output_.dtype, RowAt(output_.dtype, x_, row), weight_.inputs, norm_);
+  }
+
+  // Each thread prepares x for itself, which is quicker than to fetch it from another's cache.
+  void RunOneRow(Team& team) const {
+    team.Run(StreamTasks(), [*this](int64_t begin, int64_t end, int thread) HWY_ATTR {
+      LinearRun own = *this;
+      own.lanes_ += thread * OwnRoom();
+      if (Team::InFirstRun()) {
+        for (int64_t at = 0; at < kReadAhead; at += kCacheLine) {
+          Prefetch(weight_.RowAt(begin * TaskColumns()), at);
+        }
+        own.PrepareRow(0);
+      }
+      own.Stream(begin, end);
+    });
+  }
+
+  void StreamColumns(int64_t column, int64_t count) const {
+    HWY_ALIGN float sums[2][kMostStreamedRows][kStreamedColumns];
+    for (int64_t half = 0; half < halves_; ++half) {
+      const int64_t first = half * output_.width + column;
+      if (output_.rows == 1) {
+        reader_->stream(weight_, first, count, lanes_, sums[half][0]);
+      } else if (weight_.encoded.present()) {
+        DecodeAndDot(first, count, sums[half]);
+      } else {
+        reader_->dots({weight_.RowAt(first), weight_.row_bytes, count, lanes_, PaddedSteps(),
+                       sums[half][0], kStreamedColumns},
+                      output_.rows);
+      }
+    }
+    for (int64_t row = 0; row < output_.rows; ++row) {
+      FinishColumns(output_, row, column, count, sums[0][row], sums[1][row]);
+    }
+  }
+
+  void DecodeAndDot(int64_t first, int64_t count, float (*sums)[kStreamedColumns]) const {
+    constexpr int64_t kRun = 2 * kBlockSteps;
+    HWY_ALIGN float decoded[kDotRows * kRun];
+    float part[kMostStreamedRows][kDotRows];
+    for (int64_t c = 0; c < count; c += kDotRows) {
+      const int64_t rows = std::min<int64_t>(kDotRows, count - c);
+      for (int64_t step = 0; step < steps_; step += kRun) {
+        const int64_t steps = std::min(kRun, steps_ - step);
+        for (int64_t r = 0; r < rows; ++r) {
+          reader_->decode(weight_, first + c + r, step, steps, kDotRows, decoded + r * steps);
+        }
+        reader_->dots({reinterpret_cast<const char*>(decoded), steps * int64_t{sizeof(float)}, rows,
+                       lanes_ + step, PaddedSteps(), part[0], kDotRows},
+                      output_.rows);
+        for (int64_t i = 0; i < output_.rows; ++i) {
+          for (int r = 0; r < kDotRows; ++r) {
+            sums[i][c + r] = part[i][r] + (step == 0 ? 0 : sums[i][c + r]);
+          }
+        }
+      }
+    }
+  }
+
+  // Panels are [steps, kPanelWidth], with a row of x in each column.
+  float* PanelAt(int64_t row, int64_t step) const {
+    return lanes_ + (row / kPanelWidth * PaddedSteps() + step) * kPanelWidth + row % kPanelWidth;
+  }
+
+  // Adds a tile's products with `rows` rows of x to `sums`, and prefetches the next tile.
+  void AddTile(int64_t row, int64_t rows, Tile at, Tile next, float* sums) const {
+    const int64_t weight_rows = halves_ * output_.width;
+    OuterTile tile{{},         sizeof(float), std::min(kBlockSteps, steps_ - at.step),
+                   nullptr,    kPanelWidth,   nullptr,
+                   kBlockRows, at.step > 0};
+    HWY_ALIGN float decoded[kOuterRows][kBlockSteps + kLanes];
+    if (reader_->decode == nullptr) {
+      PointAtRows(weight_.data + at.step * sizeof(float), weight_.row_bytes, at.row, weight_rows,
+                  tile.rows);
+    } else {
+      for (int r = 0; r < kOuterRows; ++r) {
+        reader_->decode(weight_, std::min(at.row + r, weight_rows - 1), at.step, tile.steps,
+                        kOuterRows, decoded[r]);
+        tile.rows[r] = reinterpret_cast<const char*>(decoded[r]);
+      }
+    }
+    if (!weight_.encoded.present()) {
+      tile.upcoming = weight_.RowAt(std::min(next.row, weight_rows - 1)) + BytesBefore(next.step);
+      tile.upcoming_stride = weight_.row_bytes;
+    }
+    for (int64_t r = 0; r < rows; r += kPanelWidth, tile.upcoming = nullptr) {
+      tile.panel = PanelAt(row + r, at.step);
+      tile.sums = sums + r;
+      reader_->outer(tile, std::min(kPanelWidth, rows - r));
+    }
+  }
+
+  const backend::Rows x_;
   const backend::NormSpec norm_;
   const int64_t halves_;  // Of the weight: the gate's rows, then the values'.
   const backend::EpilogueParams output_;
-  const int64_t row_bytes_;
-  const int64_t steps_;  // Lanes in a row.
-  const int64_t padded_steps_;
-  float* const x_;
+  const WeightRows weight_;
+  const WeightReader* const reader_;
+  const int64_t steps_;
+  float* lanes_;
 };
 
-// Calls `visit` with the product for such rows. kBf16Pairs promises that the processor has
-// AVX512-BF16.
-template <bool kBf16Pairs, class Visit>
-void VisitProduct(DType dtype, [[maybe_unused]] int64_t inputs, const Visit& visit) {
-#if HWY_TARGET == HWY_AVX3
-  // An odd row's last pair would reach into the next row.
-  if (kBf16Pairs && dtype == DType::kBf16 && inputs % 2 == 0) return visit(PairedProduct{});
-#endif
-  if (dtype == DType::kBf16) return visit(WidenedProduct<DType::kBf16>{});
-  if (dtype == DType::kF16) return visit(WidenedProduct<DType::kF16>{});
-  visit(F32Product{});
+template <bool kBf16Pairs>
+size_t LinearScratch(const backend::LinearParams& p, const DeviceProperties& device) {
+  return LinearRun(p, nullptr, kBf16Pairs).ScratchBytes(device.multiprocessors);
+}
+
+// All choices are made here, so a replay makes none.
+template <bool kBf16Pairs>
+backend::Result LaunchLinear(const backend::LinearParams& p,
+                             const backend::KernelContext& context) {
+  const LinearRun run(p, context.scratch, kBf16Pairs);
+  return Submit(
+      context.stream, [run](Team& team) HWY_ATTR { run.Run(team); }, run.Reads());
 }
 
 template <bool kBf16Pairs>
-void RunLinear(const backend::LinearParams& p, void* scratch, Team& team) {
-  VisitProduct<kBf16Pairs>(p.matmul.dtype, p.matmul.inputs, [&](auto product) HWY_ATTR {
-    LinearRun<decltype(product)>(p, scratch).Run(team);
-  });
+size_t MatmulScratch(const backend::MatmulParams& p, const DeviceProperties& device) {
+  return LinearScratch<kBf16Pairs>({p, {}, {}}, device);
 }
 
 template <bool kBf16Pairs>
-void RunMatmul(const backend::MatmulParams& p, void* scratch, Team& team) {
-  RunLinear<kBf16Pairs>({p, {}, {}}, scratch, team);
+backend::Result LaunchMatmul(const backend::MatmulParams& p,
+                             const backend::KernelContext& context) {
+  return LaunchLinear<kBf16Pairs>({p, {}, {}}, context);
 }
 
 }  // namespace reprise::cpu::HWY_NAMESPACE

@@ -6,7 +6,6 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/linear.cc"
 #include "hwy/foreach_target.h"
 // These come after it, to be compiled once for each instruction set.
-#include "cpu/kernels/elementwise-inl.h"
 #include "cpu/kernels/encoding-inl.h"
 #include "cpu/kernels/linear-inl.h"
 
@@ -14,11 +13,12 @@ namespace reprise::cpu::HWY_NAMESPACE {
 
 template <bool kBf16Pairs>
 void AddLinearKernels(backend::Kernels& kernels) {
-  Provide<RunMatmul<kBf16Pairs>>(kernels.portable.matmul, MatmulScratch);
+  kernels.portable.matmul = {LaunchMatmul<kBf16Pairs>, nullptr, MatmulScratch<kBf16Pairs>};
   Provide<RunEpilogue>(kernels.portable.epilogue);
   Provide<RunEncodeWeight>(kernels.portable.encode_weight);
   Provide<RunDecodeWeight>(kernels.portable.decode_weight);
-  Provide<RunLinear<kBf16Pairs>>(kernels.tuned.linear, LinearScratch);
+  kernels.tuned.linear = {LaunchLinear<kBf16Pairs>, nullptr, LinearScratch<kBf16Pairs>};
+  kernels.tuned.encoded_linear = kernels.tuned.linear;
 }
 
 }  // namespace reprise::cpu::HWY_NAMESPACE

@@ -13,7 +13,7 @@ namespace reprise::cpu::HWY_NAMESPACE {
 
 template <bool kBf16Pairs>
 void AddProductKernels(backend::Kernels& kernels) {
-  Provide<RunGemm>(kernels.portable.gemm);
+  Provide<RunGemm<kBf16Pairs>>(kernels.portable.gemm);
   Provide<RunUnfold>(kernels.portable.unfold);
 }
 

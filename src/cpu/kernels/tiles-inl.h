@@ -6,6 +6,8 @@
 #define REPRISE_CPU_KERNELS_TILES_INL_H_
 #endif
 
+#include <type_traits>
+
 #include "cpu/kernels/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,6 +23,18 @@ struct WidenedProduct {
 };
 using F32Product = WidenedProduct<DType::kF32>;
 
+// The product for the same lanes once they are in registers.
+template <class Product>
+using LaneProduct = std::conditional_t<Product::kPerLane == 2, Product, F32Product>;
+
+HWY_INLINE Words BitsOf(Floats v) { return hn::BitCast(kWords, v); }
+HWY_INLINE Floats FloatsOf(Words v) { return hn::BitCast(kFloats, v); }
+
+// Each lane of both is a bf16 already.
+HWY_INLINE Floats PairOf(Floats low, Floats high) {
+  return FloatsOf(hn::Or(hn::ShiftRight<16>(BitsOf(low)), BitsOf(high)));
+}
+
 #if HWY_TARGET == HWY_AVX3
 // AVX512-BF16, at twice the rate. Assembly, because neither Highway 1.0 nor GCC 9 has it.
 struct PairedProduct {
@@ -30,6 +44,12 @@ struct PairedProduct {
   static HWY_INLINE Floats MulAdd(Floats a, Floats b, Floats sum) {
     __m512 raw = sum.raw;
     asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+    return Floats{raw};
+  }
+  // The nearest bf16s to the lanes of `first` and then `second`, with subnormals as zero.
+  static HWY_INLINE Floats Round(Floats first, Floats second) {
+    __m512 raw;
+    asm("vcvtne2ps2bf16 %2, %1, %0" : "=v"(raw) : "v"(second.raw), "v"(first.raw));
     return Floats{raw};
   }
 };
@@ -93,13 +113,14 @@ constexpr int kDotInputs = kHas32Registers ? 4 : 2;
 
 // sums[i][r] = inputs[i] . rows[r]: the form for a few inputs.
 struct DotTile {
-  const char* rows;  // Contiguous.
+  const char* rows;
   int64_t row_bytes;
   int64_t row_count;
   const float* inputs;  // In the product's lanes, and padded with zeros to whole vectors.
   int64_t input_stride;
   float* sums;  // Each input's are padded to a multiple of kDotRows.
   int64_t sum_stride;
+  int64_t row_gap = 0;  // Bytes from the end of one row to the start of the next.
 };
 
 // Points `rows` at rows first, first + 1, ... of a matrix, repeating its last row past the end.
@@ -144,7 +165,7 @@ HWY_INLINE void MultiplyDotRows(const DotTile& tile, int64_t row, int64_t input,
   constexpr int64_t kStep = kVectorBytes<Product>;
   const int64_t whole = tile.row_bytes / kStep * kStep;
   const char* rows[kDotRows];
-  PointAtRows(tile.rows, tile.row_bytes, row, tile.row_count, rows);
+  PointAtRows(tile.rows, tile.row_bytes + tile.row_gap, row, tile.row_count, rows);
   for (; input + kInputs <= input_count; input += kInputs) {
     Floats sums[kInputs][kDotRows];
     for (int i = 0; i < kInputs; ++i) {

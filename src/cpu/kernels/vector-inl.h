@@ -182,20 +182,26 @@ inline void FillRun(float value, DType dtype, void* data, int64_t size) {
   for (int64_t i = 0; i < size; i += kLanes) StoreAt(Splat(value), dtype, data, i, size);
 }
 
-// Transposes a square of kLanes rows. Each round rotates the bits of an element's index by one.
+// Rotates the bits of each element's index among all the vectors, right by log2(kTurn).
+template <int64_t kTurn, size_t kCount>
+HWY_INLINE void RotateIndices([[maybe_unused]] Floats (&vectors)[kCount]) {
+#if HWY_TARGET != HWY_SCALAR
+  for (int64_t round = 1; round < kTurn; round *= 2) {
+    Floats next[kCount];
+    for (size_t i = 0; i < kCount / 2; ++i) {
+      next[i] = hn::ConcatEven(kFloats, vectors[2 * i + 1], vectors[2 * i]);
+      next[i + kCount / 2] = hn::ConcatOdd(kFloats, vectors[2 * i + 1], vectors[2 * i]);
+    }
+    for (size_t i = 0; i < kCount; ++i) vectors[i] = next[i];
+  }
+#endif
+}
+
+// Transposes a square of kLanes rows.
 inline void TransposeSquare(const float* src, int64_t src_stride, float* dst, int64_t dst_stride) {
   Floats rows[kLanes];
   for (int64_t i = 0; i < kLanes; ++i) rows[i] = hn::LoadU(kFloats, src + i * src_stride);
-#if HWY_TARGET != HWY_SCALAR
-  for (int64_t round = 1; round < kLanes; round *= 2) {
-    Floats next[kLanes];
-    for (int64_t i = 0; i < kLanes / 2; ++i) {
-      next[i] = hn::ConcatEven(kFloats, rows[2 * i + 1], rows[2 * i]);
-      next[i + kLanes / 2] = hn::ConcatOdd(kFloats, rows[2 * i + 1], rows[2 * i]);
-    }
-    for (int64_t i = 0; i < kLanes; ++i) rows[i] = next[i];
-  }
-#endif
+  RotateIndices<kLanes>(rows);
   for (int64_t i = 0; i < kLanes; ++i) hn::StoreU(rows[i], kFloats, dst + i * dst_stride);
 }
 

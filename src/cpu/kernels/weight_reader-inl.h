@@ -1,0 +1,62 @@
+// All that differs between the dtypes and formats of a product's weight.
+#if defined(REPRISE_CPU_KERNELS_WEIGHT_READER_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef REPRISE_CPU_KERNELS_WEIGHT_READER_INL_H_
+#undef REPRISE_CPU_KERNELS_WEIGHT_READER_INL_H_
+#else
+#define REPRISE_CPU_KERNELS_WEIGHT_READER_INL_H_
+#endif
+
+#include "cpu/kernels/norm-inl.h"
+#include "cpu/kernels/tiles-inl.h"
+#include "reprise/backend/weight_formats.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace reprise::cpu::HWY_NAMESPACE {
+
+// A matrix, in the one copy that a product reads.
+struct WeightRows {
+  const char* RowAt(int64_t row) const { return data + row * row_bytes; }
+
+  const char* data;  // Elements or codes.
+  int64_t row_bytes;
+  int64_t inputs;
+  backend::EncodedWeight encoded;
+};
+
+// A row is a number of steps, each a lane of the product: an f32 or a pair of bf16. A reader lays
+// out x and the weights in the same order, which is its own affair. Ranges of steps begin at
+// multiples of kStepAlignment, and are written up to whole chunks, where x's steps are zero.
+constexpr int64_t kStepAlignment = 8 * kLanes;
+
+struct WeightReader {
+  int64_t StepsOf(int64_t inputs) const {
+    return RoundUp(CeilDiv(inputs, paired ? 2 : 1), chunk_steps);
+  }
+
+  bool paired;
+  int64_t chunk_steps;
+  // A norm's result is rounded to `dtype`, as the Norm operator's would be.
+  void (*arrange)(const NormedRow& x, DType dtype, int64_t step, int64_t steps, float* lanes);
+  // Null where the weight's memory holds the steps as they are. An encoded weight's also prefetches
+  // the same steps of the row that is `rows_ahead` further on.
+  void (*decode)(const WeightRows& weight, int64_t row, int64_t step, int64_t steps,
+                 int64_t rows_ahead, float* lanes);
+  // The products of one x with `count` consecutive rows.
+  void (*stream)(const WeightRows& weight, int64_t row, int64_t count, const float* x, float* sums);
+  // For plain rows as they lie, and for encoded ones after `decode`.
+  void (*dots)(const DotTile& tile, int64_t input_count);
+  void (*outer)(const OuterTile& tile, int64_t columns);
+};
+
+// `bf16_pairs` promises that the processor has AVX512-BF16. Only a reader that is chosen for one
+// row has `stream`.
+const WeightReader& ChooseReader(DType dtype, ops::WeightFormat format, int64_t inputs,
+                                 bool one_row, bool bf16_pairs);
+
+// Writes the weights of the first row in the order of its stored columns.
+void DecodeStoredRow(const backend::EncodedWeight& row, int64_t inputs, DType dtype, void* out);
+
+}  // namespace reprise::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // REPRISE_CPU_KERNELS_WEIGHT_READER_INL_H_

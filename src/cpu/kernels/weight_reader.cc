@@ -1,0 +1,229 @@
+// The readers of every dtype and format, compiled once for all the kernels that use them.
+#include "cpu/kernels/groups.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/weight_reader.cc"
+#include "hwy/foreach_target.h"
+// These come after it, to be compiled once for each instruction set.
+#include "cpu/kernels/decoders-inl.h"
+#include "cpu/kernels/weight_reader-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace reprise::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class Product>
+void MultiplyPanel(const OuterTile& tile, int64_t columns) {
+  MultiplyOuter<Product>(tile, columns);
+}
+
+template <class Product>
+struct PlainReader {
+  static constexpr bool kPaired = Product::kPerLane == 2;
+
+  static void Arrange(const NormedRow& x, DType dtype, int64_t step, int64_t steps, float* lanes) {
+    for (int64_t i = 0; i < steps; i += kLanes) {
+      hn::Store(LanesAt(x, dtype, step + i), kFloats, lanes + i);
+    }
+  }
+
+  static HWY_INLINE Floats LanesAt(const NormedRow& x, DType dtype, int64_t step) {
+#if HWY_TARGET == HWY_AVX3
+    if constexpr (kPaired) return Product::Round(x.At(2 * step), x.At(2 * step + kLanes));
+#endif
+    return RoundTo(dtype, x.At(step));
+  }
+
+  static void Decode(const WeightRows& weight, int64_t row, int64_t step, int64_t steps,
+                     int64_t /*rows_ahead*/, float* lanes) {
+    Widen(Product::kDType, ElementAt(Product::kDType, weight.RowAt(row), step), steps, lanes);
+  }
+
+  static void Stream(const WeightRows& weight, int64_t row, int64_t count, const float* x,
+                     float* sums) {
+    MultiplyStream<Product>(weight.RowAt(row), weight.row_bytes, count, x, sums);
+  }
+
+  static constexpr WeightReader kReader = {
+      kPaired,
+      1,
+      Arrange,
+      kPaired || Product::kDType == DType::kF32 ? nullptr : Decode,
+      Stream,
+      MultiplyDots<Product>,
+      MultiplyPanel<LaneProduct<Product>>};
+};
+
+template <class Decoder>
+struct EncodedReader {
+  using Product = typename Decoder::Product;
+  static constexpr int kVectors = Decoder::kVectors;
+  static constexpr int64_t kColumns = Decoder::kPerWord * kLanes;
+  static constexpr int64_t kSteps = kVectors * kLanes;
+  static constexpr bool kHasExceptions = Decoder::kBits == 12;
+
+  // Calls visit(chunk) on the columns [begin, end).
+  template <class Visit>
+  static HWY_INLINE void ForEachChunk(int64_t begin, int64_t end, const Visit& visit) {
+    for (; begin + kColumns <= end; begin += kColumns) visit(Chunk{begin, kLanes});
+    if constexpr (kColumns > backend::kEncodedColumnStep) {
+      if (begin < end) visit(Chunk{begin, (end - begin) / Decoder::kPerWord});
+    }
+  }
+
+  static void Arrange(const NormedRow& x, DType dtype, int64_t step, int64_t steps, float* out) {
+    for (int64_t at = 0; at < steps; at += kSteps) {
+      HWY_ALIGN float rounded[kColumns];
+      PlainReader<F32Product>::Arrange(x, dtype, (step + at) * Product::kPerLane, kColumns,
+                                       rounded);
+      Floats columns[Decoder::kPerWord];
+      for (int i = 0; i < Decoder::kPerWord; ++i) {
+        columns[i] = hn::Load(kFloats, rounded + i * kLanes);
+      }
+      Deinterleave(columns);
+      Floats lanes[kVectors];
+      Decoder::Arrange(columns, lanes);
+      for (int i = 0; i < kVectors; ++i) hn::Store(lanes[i], kFloats, out + at + i * kLanes);
+    }
+  }
+
+  static void Decode(const WeightRows& weight, int64_t index, int64_t step, int64_t steps,
+                     int64_t rows_ahead, float* out) {
+    const backend::EncodedWeight row = weight.encoded.FromRow(index);
+    const Decoder decoder(row, weight.inputs);
+    const int64_t begin = step * Product::kPerLane;
+    const int64_t end = std::min((step + steps) * Product::kPerLane, weight.inputs);
+    float* next = out;
+    const int64_t ahead = rows_ahead * row.row_bytes;
+    Prefetch(row.side,
+             (rows_ahead * row.side_words + (kHasExceptions ? 0 : begin >> row.group_bits)) * 4);
+    ForEachChunk(begin, end, [&](const Chunk& chunk) HWY_ATTR {
+      decoder.PrefetchChunk(chunk, ahead);
+      Floats lanes[kVectors];
+      const Floats scales = decoder.Read(chunk, lanes);
+      for (int i = 0; i < kVectors; ++i, next += kLanes) {
+        hn::Store(Decoder::kScaled ? lanes[i] * scales : lanes[i], kFloats, next);
+      }
+    });
+    if constexpr (kHasExceptions) {
+      for (int i = 1; i <= backend::ExceptionCount(row.side[0]); ++i) {
+        const int64_t column = backend::ExceptionColumn(row.side[i]);
+        if (column < begin || column >= end) continue;
+        const auto bits = static_cast<uint16_t>(row.side[i]);
+        std::memcpy(ElementAt(DType::kBf16, out, Decoder::PlaceOf(column - begin)), &bits, 2);
+      }
+    }
+  }
+
+  static float SumOfExceptions(const uint32_t* side, const float* x) {
+    float sum = 0;
+    for (int i = 1; i <= backend::ExceptionCount(side[0]); ++i) {
+      uint16_t bits = 0;
+      std::memcpy(&bits,
+                  ElementAt(DType::kBf16, x, Decoder::PlaceOf(backend::ExceptionColumn(side[i]))),
+                  2);
+      sum += backend::ExceptionExcess(side[i], backend::PackedScale(side[0])) *
+             backend::FloatOfBits(uint32_t{bits} << 16);
+    }
+    return sum;
+  }
+
+  static void Stream(const WeightRows& weight, int64_t first, int64_t count, const float* x,
+                     float* sums) {
+    constexpr int64_t kChunkBytes = kColumns * Decoder::kBits / 8;
+    const int64_t inputs = weight.inputs;
+    // A packed row's nibbles are needed from the start, but lie after its low bytes.
+    const int64_t ahead = kReadAhead + (kHasExceptions ? inputs : 0);
+    backend::EncodedWeight row = weight.encoded.FromRow(first);
+    for (int64_t r = 0; r < count; ++r, row = row.FromRow(1)) {
+      for (int64_t at = 0; at < row.side_words * int64_t{4}; at += kCacheLine) {
+        Prefetch(row.side, at + kReadAhead / 4);
+      }
+      const Decoder decoder(row, inputs);
+      const float* input = x;
+      int64_t fetched = ahead;
+      Floats sum = Splat(0);
+      ForEachChunk(0, inputs, [&](const Chunk& chunk) HWY_ATTR {
+        for (int64_t at = 0; at < kChunkBytes; at += kCacheLine) Prefetch(row.codes, fetched + at);
+        fetched += kChunkBytes;
+        Floats lanes[kVectors];
+        const Floats scales = decoder.Read(chunk, lanes);
+        Floats dot = Splat(0);
+        for (int i = 0; i < kVectors; ++i, input += kLanes) {
+          dot = Product::MulAdd(lanes[i], hn::Load(kFloats, input), dot);
+        }
+        sum = Decoder::kScaled ? hn::MulAdd(dot, scales, sum) : sum + dot;
+      });
+      sums[r] = SumOf(sum);
+      if constexpr (kHasExceptions) sums[r] += SumOfExceptions(row.side, x);
+    }
+  }
+
+  static constexpr WeightReader kOneRow = {
+      Product::kPerLane == 2, kSteps, Arrange, nullptr, Stream, nullptr, nullptr};
+  static constexpr WeightReader kManyRows = {
+      Product::kPerLane == 2, kSteps, Arrange, Decode, nullptr, MultiplyDots<Product>,
+      MultiplyPanel<Product>};
+};
+
+template <class OneRow, class ManyRows = OneRow>
+const WeightReader& ReaderOf(bool one_row) {
+  return one_row ? EncodedReader<OneRow>::kOneRow : EncodedReader<ManyRows>::kManyRows;
+}
+
+template <class Decoder>
+void DecodeInOrder(const backend::EncodedWeight& row, int64_t inputs, DType dtype, void* out) {
+  const Decoder decoder(row, inputs);
+  EncodedReader<Decoder>::ForEachChunk(0, inputs, [&](const Chunk& chunk) HWY_ATTR {
+    Floats lanes[Decoder::kVectors];
+    const Floats scales = decoder.Read(chunk, lanes);
+    for (Floats& weights : lanes) weights = weights * scales;
+    Interleave(lanes);
+    HWY_ALIGN float values[Decoder::kVectors][kLanes];
+    for (int i = 0; i < Decoder::kVectors; ++i) hn::Store(lanes[i], kFloats, values[i]);
+    ConvertRun(DType::kF32, values, dtype, ElementAt(dtype, out, chunk.column),
+               chunk.lanes * Decoder::kPerWord);
+  });
+}
+
+}  // namespace
+
+const WeightReader& ChooseReader(DType dtype, ops::WeightFormat format,
+                                 [[maybe_unused]] int64_t inputs, bool one_row,
+                                 [[maybe_unused]] bool bf16_pairs) {
+  using ops::WeightFormat;
+#if HWY_TARGET == HWY_AVX3
+  // An odd row's last pair would reach into the next row.
+  if (bf16_pairs && dtype == DType::kBf16 && inputs % 2 == 0) {
+    if (format == WeightFormat::kPacked) return ReaderOf<PackedDecoder<PairedProduct>>(one_row);
+    if (format == WeightFormat::kInt8)
+      return ReaderOf<AffineDecoder<8>, RoundedDecoder<8>>(one_row);
+    if (format == WeightFormat::kInt4)
+      return ReaderOf<PairedInt4Decoder, RoundedDecoder<4>>(one_row);
+    return PlainReader<PairedProduct>::kReader;
+  }
+#endif
+  if (format == WeightFormat::kPacked) return ReaderOf<PackedDecoder<F32Product>>(one_row);
+  if (format == WeightFormat::kInt8) return ReaderOf<AffineDecoder<8>>(one_row);
+  if (format == WeightFormat::kInt4) return ReaderOf<AffineDecoder<4>>(one_row);
+  if (dtype == DType::kBf16) return PlainReader<WidenedProduct<DType::kBf16>>::kReader;
+  if (dtype == DType::kF16) return PlainReader<WidenedProduct<DType::kF16>>::kReader;
+  return PlainReader<F32Product>::kReader;
+}
+
+void DecodeStoredRow(const backend::EncodedWeight& row, int64_t inputs, DType dtype, void* out) {
+  if (row.format == ops::WeightFormat::kInt8) {
+    return DecodeInOrder<AffineDecoder<8>>(row, inputs, dtype, out);
+  }
+  if (row.format == ops::WeightFormat::kInt4) {
+    return DecodeInOrder<AffineDecoder<4>>(row, inputs, dtype, out);
+  }
+  DecodeInOrder<PackedDecoder<F32Product>>(row, inputs, dtype, out);
+  for (int i = 1; i <= backend::ExceptionCount(row.side[0]); ++i) {
+    static_cast<uint16_t*>(out)[backend::ExceptionColumn(row.side[i])] =
+        static_cast<uint16_t>(row.side[i]);
+  }
+}
+
+}  // namespace reprise::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
