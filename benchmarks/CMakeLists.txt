@@ -21,6 +21,10 @@ if(TARGET reprise_mpi_transport)
   target_link_libraries(collective_benchmark PRIVATE MPI::MPI_CXX)
 endif()
 
+# build/bin/cpu_peak: the arithmetic limit that cpu_peers.py reports.
+reprise_add_executable(cpu_peak cpu_peak.cc)
+target_link_libraries(cpu_peak PRIVATE reprise::runtime Threads::Threads)
+
 # build/bin/runtime_benchmark: Reprise's calls beside those of its peers. See docs/benchmarks.md.
 find_package(benchmark 1.6 REQUIRED)
 
