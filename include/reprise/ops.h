@@ -25,6 +25,7 @@
 #include "reprise/ops/fill_normal.h"
 #include "reprise/ops/gather.h"
 #include "reprise/ops/gemm.h"
+#include "reprise/ops/int8.h"
 #include "reprise/ops/inventory.h"
 #include "reprise/ops/linear.h"
 #include "reprise/ops/norm.h"

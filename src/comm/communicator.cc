@@ -60,6 +60,9 @@ absl::Status CheckCounts(const Group& group, const backend::Collective& call, co
                        ", but their elements must be as ", gathered, " to ", scattered);
   }
   if (call.reduction > Reduction::kAverage) return BadArgument("the reduction is not a known one");
+  if (call.reduces() && call.dtype == DType::kI8) {
+    return BadArgument("i8 can be moved but not reduced; Dequantise it first");
+  }
   if (call.reduction == Reduction::kAverage && !IsFloat(call.dtype)) {
     return BadArgument("an average needs floats; use kSum, or Convert to f32");
   }

@@ -63,7 +63,8 @@ file(GLOB tuned_sources CONFIGURE_DEPENDS kernels/*.cu)
 reprise_add_device_objects(reprise_cuda_tuned ${tuned_sources})
 set_target_properties(reprise_cuda_tuned PROPERTIES CUDA_ARCHITECTURES 90)
 
-target_compile_definitions(reprise_cuda_kernels PRIVATE REPRISE_HAVE_TUNED_KERNELS)
+target_compile_definitions(reprise_cuda_kernels PRIVATE REPRISE_HAVE_TUNED_KERNELS
+                                                        REPRISE_HAVE_INT8_BLAS)
 target_link_libraries(reprise_cuda_kernels PRIVATE reprise_cuda_tuned)
 # These run on compute capability 9.0 alone, a target that older CMakes cannot name.
 if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.5)

@@ -1,5 +1,7 @@
 // Matrix products: the vendor's BLAS where it takes them, and otherwise the portable kernel.
 #include <cfloat>
+#include <climits>
+#include <cstdint>
 
 #include "gpu/portable_kernels.h"
 #include "gpu/tiled_matmul.h"
@@ -73,6 +75,40 @@ backend::Result LaunchGemm(const backend::GemmParams& p, const backend::KernelCo
 
 #endif
 
+#ifdef REPRISE_HAVE_INT8_BLAS
+
+// cuBLAS wants i8 addresses, strides and lengths to be multiples of this, and outputs too.
+constexpr int64_t kInt8Step = 4;
+
+bool SuitsInt8Blas(const backend::MatmulParams& p, const DeviceProperties& /*device*/) {
+  const uintptr_t bits =
+      reinterpret_cast<uintptr_t>(p.x.data) | p.inputs | (p.rows > 1 ? p.x.stride : 0);
+  return bits % kInt8Step == 0 && p.outputs >= kInt8Step && p.y.stride <= INT_MAX &&
+         FitsBlas(backend::AsGemm(p));
+}
+
+backend::Result LaunchInt8Blas(const backend::MatmulParams& p,
+                               const backend::KernelContext& context) {
+  const auto multiply = [&](int64_t first, int64_t outputs) {
+    backend::GemmParams part = backend::AsGemm(p);
+    part.n = outputs;
+    part.b = part.b.From(first * p.inputs, p.dtype);
+    part.c = part.c.From(first, p.y_dtype);
+    return MultiplyWithBlas(part, context);
+  };
+  backend::Result result = multiply(0, p.outputs / kInt8Step * kInt8Step);
+  // The last few overlap the others, and write the same sums there.
+  if (result.ok() && p.outputs % kInt8Step != 0)
+    result = multiply(p.outputs - kInt8Step, kInt8Step);
+  return result.code == Code::kUnsupported ? LaunchTiledInt8Matmul(p, context) : result;
+}
+
+size_t Int8BlasScratch(const backend::MatmulParams& p, const DeviceProperties& /*device*/) {
+  return BlasWorkspaceBytes(backend::AsGemm(p));
+}
+
+#endif
+
 }  // namespace
 
 void AddMatmul(backend::Kernels& kernels) {
@@ -84,6 +120,9 @@ void AddMatmul(backend::Kernels& kernels) {
   };
   kernels.portable.gemm = {LaunchGemm, nullptr, &GemmScratch};
   kernels.portable.matmul = {launch, nullptr, scratch};
+#ifdef REPRISE_HAVE_INT8_BLAS
+  kernels.tuned.int8_matmul = {&LaunchInt8Blas, &SuitsInt8Blas, &Int8BlasScratch};
+#endif
   kernels.capture = kBlasCaptureSetUp;
 }
 

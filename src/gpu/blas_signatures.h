@@ -111,6 +111,17 @@ inline backend::Result CallGemm(NativeBlas handle, const backend::GemmParams& p)
   const auto a_stride = static_cast<int>(a.stride);
   const auto b_stride = static_cast<int>(b.stride);
   const int c_stride = m > 1 ? static_cast<int>(p.c.row_stride) : n;
+#ifdef REPRISE_HAVE_INT8_BLAS
+  if (p.dtype == DType::kI8) {
+    const int32_t one = 1;
+    const int32_t zero = 0;
+    return REPRISE_BLAS_CALL(GemmEx, handle, b.operation(), a.operation(), n, m, k, &one, p.b.data,
+                             REPRISE_BLAS_TYPE(8I), b_stride, p.a.data, REPRISE_BLAS_TYPE(8I),
+                             a_stride, &zero, p.c.data, REPRISE_BLAS_TYPE(32I), c_stride,
+                             REPRISE_BLAS_CONSTANT(COMPUTE_32I),
+                             REPRISE_BLAS_CONSTANT(GEMM_DEFAULT));
+  }
+#endif
   const auto type = BlasType(p.dtype);
 #if REPRISE_GPU_BLAS_BATCHES == 1
   if (p.batch > 1) {

@@ -8,17 +8,17 @@ const reprise::backend::Kernels* RepriseGetKernels(int version) {
   static const reprise::backend::Kernels kKernels = [] {
     reprise::backend::Kernels kernels;
     for (const auto add :
-         {gpu::AddAttentionKernels, gpu::AddExpertKernels, gpu::AddLinearKernels,
-          gpu::AddProductKernels, gpu::AddRecurrentKernels, gpu::AddSelectionKernels,
-          gpu::AddTensorKernels, gpu::AddUtilityKernels}) {
+         {gpu::AddAttentionKernels, gpu::AddExpertKernels, gpu::AddInt8Kernels,
+          gpu::AddLinearKernels, gpu::AddProductKernels, gpu::AddRecurrentKernels,
+          gpu::AddSelectionKernels, gpu::AddTensorKernels, gpu::AddUtilityKernels}) {
       add(kernels.portable);
     }
     gpu::AddMatmul(kernels);
 #ifdef REPRISE_HAVE_TUNED_KERNELS
     for (const auto add :
-         {gpu::AddTunedAttentionKernels, gpu::AddTunedExpertKernels, gpu::AddTunedLinearKernels,
-          gpu::AddTunedProductKernels, gpu::AddTunedRecurrentKernels, gpu::AddTunedSelectionKernels,
-          gpu::AddTunedTensorKernels, gpu::AddTunedUtilityKernels}) {
+         {gpu::AddTunedAttentionKernels, gpu::AddTunedExpertKernels, gpu::AddTunedInt8Kernels,
+          gpu::AddTunedLinearKernels, gpu::AddTunedProductKernels, gpu::AddTunedRecurrentKernels,
+          gpu::AddTunedSelectionKernels, gpu::AddTunedTensorKernels, gpu::AddTunedUtilityKernels}) {
       add(kernels.tuned);
     }
 #endif

@@ -8,6 +8,7 @@ namespace reprise::gpu {
 
 void AddAttentionKernels(backend::KernelTable& table);
 void AddExpertKernels(backend::KernelTable& table);
+void AddInt8Kernels(backend::KernelTable& table);
 void AddLinearKernels(backend::KernelTable& table);
 void AddProductKernels(backend::KernelTable& table);
 void AddRecurrentKernels(backend::KernelTable& table);
@@ -19,6 +20,7 @@ void AddMatmul(backend::Kernels& kernels);
 // Defined in the vendor's folder, where the build has tuned kernels.
 void AddTunedAttentionKernels(backend::KernelTable& table);
 void AddTunedExpertKernels(backend::KernelTable& table);
+void AddTunedInt8Kernels(backend::KernelTable& table);
 void AddTunedLinearKernels(backend::KernelTable& table);
 void AddTunedProductKernels(backend::KernelTable& table);
 void AddTunedRecurrentKernels(backend::KernelTable& table);

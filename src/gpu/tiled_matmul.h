@@ -9,6 +9,9 @@ namespace reprise::gpu {
 backend::Result LaunchTiledMatmul(const backend::GemmParams& params,
                                   const backend::KernelContext& context);
 
+backend::Result LaunchTiledInt8Matmul(const backend::MatmulParams& params,
+                                      const backend::KernelContext& context);
+
 // Finishes a product whose a * b is in `sums`, which is contiguous.
 backend::Result LaunchStoreSums(const backend::GemmParams& params, const float* sums,
                                 const backend::KernelContext& context);

@@ -15,6 +15,7 @@ backend::MapParams MapThatCopies(const TensorView& dst, const TensorView& src) {
 
 absl::Status CheckConcat(const TensorView& y, absl::Span<const TensorView> parts, int axis) {
   if (parts.empty()) return Invalid("there are no parts; give at least one");
+  REPRISE_RETURN_IF_ERROR(RefuseI8("y", y));
   int64_t left = y.dim(axis);
   for (size_t i = 0; i < parts.size(); ++i) {
     const TensorView& part = parts[i];
@@ -43,6 +44,8 @@ absl::Status Convert(StreamView stream, const TensorView& dst, const TensorView&
       return Invalid("dst is ", dst.ToString(), " and src ", src.ToString(),
                      ", but they must have one shape");
     }
+    REPRISE_RETURN_IF_ERROR(RefuseI8("dst", dst));
+    REPRISE_RETURN_IF_ERROR(RefuseI8("src", src));
     REPRISE_RETURN_IF_ERROR(CheckOutput("dst", dst, {&src}));
     if (dst.empty()) return absl::OkStatus();
     return launcher.Launch(&backend::KernelTable::map, MapThatCopies(dst, src));

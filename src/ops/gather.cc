@@ -12,6 +12,7 @@ namespace {
 absl::StatusOr<int> CheckGatherTypes(const TensorView& y, const TensorView& x,
                                      const TensorView& indices, int axis) {
   REPRISE_ASSIGN_OR_RETURN(const int along, ResolveAxis("x", x, axis));
+  REPRISE_RETURN_IF_ERROR(RefuseI8("x", x));
   REPRISE_RETURN_IF_ERROR(CheckDType("indices", indices, DType::kI32));
   if (y.dtype() == x.dtype() && y.rank() == x.rank()) return along;
   return Invalid("y is ", y.ToString(), " and x ", x.ToString(),

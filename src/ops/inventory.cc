@@ -20,6 +20,7 @@ class Inventory {
     AddTensorOperators();
     AddSelection();
     AddProducts();
+    AddInt8();
     AddAttention();
     AddExperts();
     AddRecurrent();
@@ -160,6 +161,22 @@ class Inventory {
         &Table::unfold,
         {kDType, 1, 64, 64, nullptr, 0, kWidth, down, across, 64, 0, kWidth, kRows, {}, matrix});
     Add({"Conv2d"}, Composed(gemm, {unfold}));
+  }
+
+  KernelKind Int8LinearKind(int32_t rows, KernelKind dequantise) const {
+    backend::MatmulParams matmul = {DType::kI8, kDType, rows, kWidth, kWidth, kRows, {}, kRows};
+    const KernelKind fused = KindOf(&Table::int8_linear, {matmul});
+    matmul.y_dtype = DType::kI32;
+    return FirstOf(fused, Composed(KindOf(&Table::int8_matmul, matmul), {dequantise}));
+  }
+
+  void AddInt8() {
+    const KernelKind dequantise =
+        KindOf(&Table::dequantise, {DType::kI8, kDType, 1, kWidth, kRows, kRows});
+    Add({"Quantise"}, KindOf(&Table::quantise, {kDType, 1, kWidth, kRows, kRows, nullptr}));
+    Add({"Dequantise"}, dequantise);
+    Add({"Int8Linear (decode)"}, Int8LinearKind(1, dequantise));
+    Add({"Int8Linear (prefill)"}, Int8LinearKind(kPrefillRows, dequantise));
   }
 
   static backend::AttentionParams AttentionOf(int32_t rows) {

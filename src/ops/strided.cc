@@ -11,6 +11,12 @@ absl::Status CheckDType(const char* name, const TensorView& view, DType dtype) {
   return Invalid(name, " is ", view.ToString(), ", but must be ", DTypeName(dtype));
 }
 
+absl::Status RefuseI8(const char* name, const TensorView& view) {
+  if (view.dtype() != DType::kI8) return absl::OkStatus();
+  return Invalid(name, " is ", view.ToString(),
+                 ", but must be f32, f16, bf16 or i32; Quantise makes i8, and Dequantise reads it");
+}
+
 absl::StatusOr<TensorView> BroadcastTo(const char* name, const TensorView& view,
                                        const char* target_name, const TensorView& target) {
   if (view.present() && view.shape() == target.shape()) return view;

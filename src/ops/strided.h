@@ -45,6 +45,9 @@ absl::StatusOr<int> ResolveAxis(const char* name, const TensorView& view, int ax
 // That `view` is present and has this dtype.
 absl::Status CheckDType(const char* name, const TensorView& view, DType dtype);
 
+// For operators that move elements of 16 or 32 bits.
+absl::Status RefuseI8(const char* name, const TensorView& view);
+
 // `view`, broadcast to the shape of `target`.
 absl::StatusOr<TensorView> BroadcastTo(const char* name, const TensorView& view,
                                        const char* target_name, const TensorView& target);

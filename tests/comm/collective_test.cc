@@ -235,6 +235,8 @@ TEST(Collectives, BadArgumentsAreRefusedAndLeaveItUsable) {
     EXPECT_ERROR(ranks.ReduceScatter(stream, part(6, 2), part(0, 5)), kBad, "their elements");
     EXPECT_ERROR(ranks.AllReduce(stream, part(0, 4), part(1, 4)), kBad, "overlaps");
     EXPECT_ERROR(ranks.AllReduce(stream, whole, whole, Reduction::kAverage), kBad, "needs floats");
+    const TensorView codes(x.memory(), DType::kI8, {32});
+    EXPECT_ERROR(ranks.AllReduce(stream, codes, codes), kBad, "not reduced");
     EXPECT_ERROR(ranks.AllReduce(stream, x, TensorView()), kBad, "x is absent");
     EXPECT_ERROR(ranks.AllReduce(stream, x, part(4, 8)), kBad, "does not fit");
     const TensorView gaps(x.memory(), DType::kF32, {4}, {2});

@@ -42,7 +42,7 @@ int LastPlace(FloatFormat format, double value) {
 }
 
 uint32_t Encode(DType dtype, double exact) {
-  if (dtype == DType::kI32) return static_cast<uint32_t>(static_cast<int32_t>(exact));
+  if (!IsFloat(dtype)) return static_cast<uint32_t>(static_cast<int32_t>(exact));
   const FloatFormat format = FormatOf(dtype);
   const double size = std::abs(RoundTo(dtype, exact));
   const uint32_t sign = std::signbit(exact) ? 1U << (8 * SizeOf(dtype) - 1) : 0;
@@ -85,7 +85,7 @@ testing::Environment* const kOpEnvironment = testing::AddGlobalTestEnvironment(n
 }  // namespace
 
 double RoundTo(DType dtype, double value) {
-  if (dtype == DType::kI32 || !std::isfinite(value)) return value;
+  if (!IsFloat(dtype) || !std::isfinite(value)) return value;
   const FloatFormat format = FormatOf(dtype);
   if (ExponentOf(value) > format.bias) return std::copysign(kInfinity, value);
   // A sum with this number has the same last place as the dtype.
@@ -96,6 +96,7 @@ double RoundTo(DType dtype, double value) {
 
 double Decode(DType dtype, uint32_t bits) {
   if (dtype == DType::kI32) return static_cast<int32_t>(bits);
+  if (dtype == DType::kI8) return static_cast<int8_t>(bits);
   const FloatFormat format = FormatOf(dtype);
   const uint32_t one = 1U << format.fraction_bits;
   const uint32_t fraction = bits & (one - 1);

@@ -5,6 +5,7 @@
 
 #include "reprise/copy.h"
 #include "reprise/ops/fill_normal.h"
+#include "reprise/ops/int8.h"
 
 namespace reprise::benchmarks {
 namespace {
@@ -84,11 +85,21 @@ TensorView Operands::RandomIntegers(Dims shape, int32_t end) {
   return view;
 }
 
+void Operands::QuantiseRandom(const TensorView& codes, const TensorView& scales) {
+  const absl::StatusOr<Tensor> values = Tensor::Allocate(stream_, DType::kBf16, codes.shape());
+  Check(values.status());
+  if (!values.ok()) return;
+  Check(ops::FillNormal(stream_, *values, ++seed_, 0, 1));
+  Check(ops::Quantise(stream_, codes, scales, *values));
+}
+
 const ops::Weight* Operands::Weight(DType dtype, Dims shape, float deviation, float mean) {
   absl::StatusOr<ops::Weight> weight =
       ops::Weight::Create(stream_, dtype, shape, [&](const TensorView& view) {
         allocated_bytes_ += view.memory().size();
-        return ops::FillNormal(stream_, view, ++seed_, mean, deviation);
+        if (dtype != DType::kI8) return ops::FillNormal(stream_, view, ++seed_, mean, deviation);
+        QuantiseRandom(view, Allocate(DType::kF32, {view.dim(0)}));
+        return status_;
       });
   Check(weight.status());
   return &weights_.emplace_back(weight.ok() ? *std::move(weight) : ops::Weight());

@@ -64,6 +64,8 @@ class Operands {
   TensorView FromHost(DType dtype, Dims shape, const void* elements);
   TensorView Integers(const std::vector<int32_t>& values);  // i32 [values.size()]
   TensorView RandomIntegers(Dims shape, int32_t end);       // i32, from 0 to end - 1.
+  // Writes the codes and scales of normal values, as Weight does for i8.
+  void QuantiseRandom(const TensorView& codes, const TensorView& scales);
   const ops::Weight* Weight(DType dtype, Dims shape, float deviation = 0.02F, float mean = 0);
   const ops::Weight* EncodedWeight(DType dtype, Dims shape, ops::WeightFormat format);
 

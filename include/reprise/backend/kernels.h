@@ -9,6 +9,7 @@
 
 #include "reprise/backend/kernels/attention.h"
 #include "reprise/backend/kernels/expert.h"
+#include "reprise/backend/kernels/int8.h"
 #include "reprise/backend/kernels/linear.h"
 #include "reprise/backend/kernels/product.h"
 #include "reprise/backend/kernels/recurrent.h"
@@ -18,7 +19,7 @@
 namespace reprise::backend {
 
 // Raised whenever KernelTable, or a type that it uses, changes.
-inline constexpr int kKernelsVersion = 5;
+inline constexpr int kKernelsVersion = 6;
 
 struct EmbedParams {
   DType dtype;
@@ -49,6 +50,7 @@ struct ChecksumParams {
 
 struct KernelTable : AttentionKernels,
                      ExpertKernels,
+                     Int8Kernels,
                      LinearKernels,
                      ProductKernels,
                      RecurrentKernels,

@@ -31,7 +31,8 @@ enum class CollectiveMode {
 //
 // Every rank makes the same calls in the same order, with the same dtype and sizes, on a stream of
 // its device. Tensors are contiguous device memory of any dtype and shape, and no elements is a
-// no-op. An output is apart from its input, unless the call says that it may be in place.
+// no-op. An i8 tensor cannot be reduced. An output is apart from its input, unless the call says
+// that it may be in place.
 // A call with a bad argument does nothing, and leaves the other ranks waiting for this one.
 //
 // Capture: every call can be captured. With kGraphNodes, all ranks must capture a call together and

@@ -21,6 +21,7 @@ enum class InstructionSet { kAvx512Bf16, kAvx512, kAvx2, kBaseline };
 
 void AddAttentionKernels(InstructionSet set, backend::Kernels& kernels);
 void AddExpertKernels(InstructionSet set, backend::Kernels& kernels);
+void AddInt8Kernels(InstructionSet set, backend::Kernels& kernels);
 void AddLinearKernels(InstructionSet set, backend::Kernels& kernels);
 void AddProductKernels(InstructionSet set, backend::Kernels& kernels);
 void AddRecurrentKernels(InstructionSet set, backend::Kernels& kernels);

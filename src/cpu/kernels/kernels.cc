@@ -54,9 +54,9 @@ absl::StatusOr<const backend::Kernels*> GetKernels() {
   REPRISE_ASSIGN_OR_RETURN(const InstructionSet set, ChooseInstructionSet());
   static const backend::Kernels kKernels = [set] {
     backend::Kernels kernels;
-    for (const auto add :
-         {AddAttentionKernels, AddExpertKernels, AddLinearKernels, AddProductKernels,
-          AddRecurrentKernels, AddSelectionKernels, AddTensorKernels, AddUtilityKernels}) {
+    for (const auto add : {AddAttentionKernels, AddExpertKernels, AddInt8Kernels, AddLinearKernels,
+                           AddProductKernels, AddRecurrentKernels, AddSelectionKernels,
+                           AddTensorKernels, AddUtilityKernels}) {
       add(set, kernels);
     }
     return kernels;

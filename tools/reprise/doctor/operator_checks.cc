@@ -56,6 +56,31 @@ Work DecodeWeightCase(OperatorRig& rig) {
   return [=, &rig] { return ops::DecodeWeight(rig.stream(), out, *weight); };
 }
 
+// No value lies half-way between two codes, where devices could differ.
+Work QuantiseCase(OperatorRig& rig) {
+  const TensorView y = rig.Output(rig.dtype(), {3, 584});
+  const TensorView scales = rig.Output(DType::kF32, {3});
+  const TensorView x = rig.Random(rig.dtype(), {3, 584});
+  const TensorView codes = rig.RandomCodes({3, 584});
+  ops::QuantiseOptions options;
+  options.static_scale = 3.0F / 256;
+  return [=, &rig] {
+    REPRISE_RETURN_IF_ERROR(ops::Quantise(rig.stream(), codes, scales, x, options));
+    return ops::Dequantise(rig.stream(), y, codes, {scales});
+  };
+}
+
+template <int64_t kRows>
+Work Int8LinearCase(OperatorRig& rig) {
+  const TensorView y = rig.Output(rig.dtype(), {kRows, 37});
+  const TensorView x = rig.RandomCodes({kRows, 320});
+  const ops::Weight* weight = rig.RandomWeight(DType::kI8, {37, 320});
+  const ops::Int8Scaling scaling = {rig.Random(DType::kF32, {kRows}, 0x1p-7F),
+                                    rig.RandomWeight(DType::kF32, {37}, 0x1p-7F),
+                                    rig.RandomWeight(rig.dtype(), {37})};
+  return [=, &rig] { return ops::Int8Linear(rig.stream(), y, x, *weight, scaling); };
+}
+
 // Some BLAS libraries replay a product of more than 65,536 outputs wrongly.
 Work WideLinearCase(OperatorRig& rig) {
   constexpr int64_t kOutputs = 66000;
@@ -317,6 +342,9 @@ void AddOperatorChecks(std::vector<Check>& checks) {
   add("Linear (int4 batch)", FusedLinearCase<9, ops::WeightFormat::kInt4>, DType::kF16);
   add("DecodeWeight (packed)", DecodeWeightCase<ops::WeightFormat::kPacked>, DType::kBf16);
   add("DecodeWeight (int4)", DecodeWeightCase<ops::WeightFormat::kInt4>, DType::kF16);
+  add("Quantise and Dequantise", QuantiseCase, DType::kF16);
+  add("Int8Linear (decode)", Int8LinearCase<3>, DType::kF16);
+  add("Int8Linear (prefill)", Int8LinearCase<35>, DType::kF16);
   add("Sample", SampleCase, DType::kF32);
   add("CountTokens and ApplyPenalties", PenaltyCase, DType::kF32);
   add("LogProbability", LogProbabilityCase, DType::kF32);

@@ -67,9 +67,15 @@ TensorView OperatorRig::Random(DType dtype, Dims shape, float scale) {
   return {bytes.ok() ? Raw(bytes->data(), bytes->size()) : BufferView(), dtype, shape};
 }
 
+TensorView OperatorRig::RandomCodes(Dims shape) {
+  std::vector<uint8_t> codes(*ByteSize(DType::kI8, shape));
+  for (uint8_t& code : codes) code = static_cast<uint8_t>(random_());
+  return {Raw(codes.data(), codes.size()), DType::kI8, shape};
+}
+
 const ops::Weight* OperatorRig::RandomWeight(DType dtype, Dims shape, float scale,
                                              ops::WeightFormat format) {
-  const TensorView values = Random(dtype, shape, scale);
+  const TensorView values = dtype == DType::kI8 ? RandomCodes(shape) : Random(dtype, shape, scale);
   const auto copy = [&](const TensorView& view) {
     return Copy(stream_, view.memory(), values.memory());
   };

@@ -31,6 +31,7 @@ class OperatorRig {
   TensorView Random(DType dtype, Dims shape, float scale = 1);
   const ops::Weight* RandomWeight(DType dtype, Dims shape, float scale = 1,
                                   ops::WeightFormat format = ops::WeightFormat::kPlain);
+  TensorView RandomCodes(Dims shape);  // i8. RandomWeight makes such weights too.
   TensorView Integers(Dims shape, const std::vector<int32_t>& values);
   BufferView Raw(const void* data, size_t bytes);
 
