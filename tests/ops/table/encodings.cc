@@ -89,8 +89,9 @@ class CodedMatrix {
     }
     for (int64_t start = 0; start < CountOf(shape_); start += columns_) {
       const Numbers row = DrawRow(start);
-      for (int64_t i = 0; i < columns_; ++i)
+      for (int64_t i = 0; i < columns_; ++i) {
         values_[start + (order.empty() ? i : order[i])] = row[i];
+      }
     }
     const auto fill = [&](BufferView codes, BufferView side) {
       if (codes.size() != 4 * words_.size() || side.size() != 4 * side_.size()) {

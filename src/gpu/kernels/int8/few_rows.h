@@ -63,8 +63,9 @@ __global__ __launch_bounds__(kMostFewRowsThreads,
       for (int step = 0; step < kRoundSteps; ++step) {
         const int column = column_at(start, step);
         next[step][side] = {};
-        if (column < inputs)
+        if (column < inputs) {
           next[step][side] = Sums::Load(reinterpret_cast<const uint4*>(row + column));
+        }
       }
     }
   };
