@@ -223,6 +223,25 @@ TEST_F(EncodedWeights, QuantisingErrsByHalfAStepAtMost) {
   }
 }
 
+TEST_F(EncodedWeights, QuantisingTheLargestValuesLeavesThemFinite) {
+  for (const auto& [dtype, largest] : {std::pair(DType::kF16, 65504.0),
+                                       {DType::kBf16, 0x1.fep127},
+                                       {DType::kF32, 0x1.fffffep127}}) {
+    for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt4}) {
+      Numbers values(4 * 32);
+      const double opposites[] = {0, -0.3, -0.77, -1};
+      for (int64_t row = 0; row < 4; ++row) {
+        values[row * 32] = (row % 2 == 0 ? 1 : -1) * largest;
+        values[row * 32 + 1] = RoundTo(dtype, values[row * 32] * opposites[row]);
+      }
+      const double step = 2 * largest / ((1 << backend::CodeBits(format)) - 1);
+      EXPECT_TRUE(Matches(ValuesOf(Encoded(WeightOf(dtype, {4, 32}, values), {format})), values,
+                          {step, RoundingError(dtype)}))
+          << DTypeName(dtype) << " in " << backend::CodeBits(format) << " bits";
+    }
+  }
+}
+
 TEST_F(EncodedWeights, AGroupThatIsNotFiniteBecomesNanAlone) {
   for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt4}) {
     for (const double stray : {kNan, kInfinity, -kInfinity}) {

@@ -81,7 +81,11 @@ REPRISE_HOST_DEVICE uint32_t AffineWordFor(float least, float most) {
   constexpr float kTop = (1 << kBits) - 1;
   // The floor keeps the inverse finite.
   const float scale = AffineScale(BitsOfFloat(fmaxf(most / kTop - least / kTop, 0x1p-120F)));
-  return AffineWord(scale, static_cast<uint32_t>(fminf(rintf(-least * (1 / scale)), kTop)));
+  const float zero = fminf(rintf(-least * (1 / scale)), kTop);
+  // The farthest code may lie half a step beyond the values, but not where f16 or bf16 has ended.
+  const float farthest = fmaxf(-least, most);
+  const float limit = farthest <= 65504 ? 65504 : fmaxf(farthest, 0x1.fep127F);
+  return AffineWord(fminf(scale, limit / fmaxf(zero, kTop - zero)), static_cast<uint32_t>(zero));
 }
 inline constexpr uint32_t kNanAffineWord = 0x7fc00000U;
 
