@@ -78,7 +78,7 @@ void Team::Await(WaitingRoom& room, Condition condition, ReadAhead& meanwhile) {
       if (condition()) return;
       PauseSpin();
     }
-    // To yield to another process instead would lose the core for many of its time slices.
+    // A yield to another process could lose the core for a whole time slice.
     if (now - start > kSpinTime && SharesProcessor()) std::this_thread::yield();
   }
   room.SleepUnless(condition);

@@ -7,39 +7,52 @@
 #endif
 
 #include "cpu/kernels/exponential-inl.h"
+#include "cpu/kernels/loops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 
-// Writes `count` columns of one row of y, from `column`. `values` holds their second sums, and is
-// read only with a gate.
-inline void FinishColumns(const backend::EpilogueParams& p, int64_t row, int64_t column,
-                          int64_t count, const float* sums, const float* values) {
+// Part of y, with its sums. `values` holds the second ones, and is read only with a gate.
+struct SumBlock {
+  int64_t row, rows, column, columns;
+  const float* sums;
+  const float* values;
+  int64_t stride;
+};
+
+inline HWY_NOINLINE void FinishBlock(const backend::EpilogueParams& params, const SumBlock& block) {
+  // Copies, which the stores cannot be taken to change.
+  const backend::EpilogueParams p = params;
   const backend::EpilogueSpec& spec = p.epilogue;
-  char* const y = RowAt(p.y_dtype, p.y, row);
-  const int64_t end = column + count;
-  for (int64_t i = 0, at = column; i < count; i += kLanes, at += kLanes) {
-    Floats result = LoadAt(DType::kF32, sums, i, count);
-    if (spec.bias != nullptr) result = result + LoadAt(p.dtype, spec.bias, at, end);
-    result = Activated(spec.activation, result);
-    if (spec.gated) {
-      Floats value = LoadAt(DType::kF32, values, i, count);
-      if (spec.bias != nullptr) {
-        value = value + LoadAt(p.dtype, spec.bias, p.width + at, p.width + end);
-      }
-      result = result * value;
+  const SumBlock b = block;
+  WithType(p.dtype, [&](DType dtype) REPRISE_INLINED {
+    for (int64_t r = 0; r < b.rows; ++r) {
+      char* const y = RowAt(p.y_dtype, p.y, b.row + r);
+      ForEachVector(b.columns, [&](int64_t i, int64_t lanes) REPRISE_INLINED {
+        const int64_t at = b.column + i;
+        Floats result = LoadLanes(DType::kF32, b.sums, r * b.stride + i, lanes);
+        if (spec.bias != nullptr) result = result + LoadLanes(dtype, spec.bias, at, lanes);
+        result = Activated(spec.activation, result);
+        if (spec.gated) {
+          Floats value = LoadLanes(DType::kF32, b.values, r * b.stride + i, lanes);
+          if (spec.bias != nullptr)
+            value = value + LoadLanes(dtype, spec.bias, p.width + at, lanes);
+          result = result * value;
+        }
+        if (spec.residual.data != nullptr) {
+          result = result + LoadLanes(dtype, RowAt(dtype, spec.residual, b.row + r), at, lanes);
+        }
+        p.y_dtype == DType::kF32 ? StoreLanes(result, DType::kF32, y, at, lanes)
+                                 : StoreLanes(result, dtype, y, at, lanes);
+      });
     }
-    if (spec.residual.data != nullptr) {
-      result = result + LoadAt(p.dtype, RowAt(p.dtype, spec.residual, row), at, end);
-    }
-    StoreAt(result, p.y_dtype, y, at, end);
-  }
+  });
 }
 
 inline void RunEpilogue(const backend::EpilogueParams& p, void* /*scratch*/, Team& team) {
   ForEach(team, p.rows, p.width, [&](int64_t row) HWY_ATTR {
     const float* const sums = p.sums + row * p.width * (p.epilogue.gated ? 2 : 1);
-    FinishColumns(p, row, 0, p.width, sums, sums + p.width);
+    FinishBlock(p, {row, 1, 0, p.width, sums, sums + p.width, 0});
   });
 }
 

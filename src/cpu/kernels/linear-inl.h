@@ -143,9 +143,8 @@ class LinearRun {
           TransposeSquare(&sums[half][c][r], kBlockRows, &by_row[half][0][c], kBlockColumns);
         }
       }
-      for (int64_t i = 0; i < std::min(kLanes, rows - r); ++i) {
-        FinishColumns(output_, row + r + i, column, columns, by_row[0][i], by_row[1][i]);
-      }
+      FinishBlock(output_, {row + r, std::min(kLanes, rows - r), column, columns, by_row[0][0],
+                            by_row[1][0], kBlockColumns});
     }
   }
 
@@ -208,9 +207,8 @@ class LinearRun {
                       output_.rows);
       }
     }
-    for (int64_t row = 0; row < output_.rows; ++row) {
-      FinishColumns(output_, row, column, count, sums[0][row], sums[1][row]);
-    }
+    FinishBlock(output_,
+                {0, output_.rows, column, count, sums[0][0], sums[1][0], kStreamedColumns});
   }
 
   void DecodeAndDot(int64_t first, int64_t count, float (*sums)[kStreamedColumns]) const {

@@ -47,6 +47,8 @@ class NormedRow {
     if (norm.kind != ops::NormKind::kNone) moments_ = MomentsOf(dtype, data, width, norm);
   }
 
+  int64_t width() const { return width_; }
+
   // Lanes past the row's end are zero.
   HWY_INLINE Floats At(int64_t index) const {
     return index < width_ ? At(dtype_, index, std::min(kLanes, width_ - index)) : Splat(0);

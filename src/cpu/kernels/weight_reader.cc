@@ -17,22 +17,35 @@ void MultiplyPanel(const OuterTile& tile, int64_t columns) {
   MultiplyOuter<Product>(tile, columns);
 }
 
+// x in the order of its columns.
+template <class Lanes>
+HWY_NOINLINE void ArrangeInOrder(const NormedRow& row, DType any, int64_t step, int64_t steps,
+                                 float* lanes) {
+  constexpr bool kPaired = Lanes::kPerLane == 2;
+  const NormedRow x = row;  // A copy, which the stores cannot be taken to change.
+  const auto store = [&]([[maybe_unused]] DType dtype, int64_t i, const auto& at) REPRISE_INLINED {
+    if constexpr (kPaired) {
+      const int64_t column = 2 * (step + i);
+      hn::Store(Lanes::Round(at(column), at(column + kLanes)), kFloats, lanes + i);
+    } else {
+      hn::Store(RoundTo(dtype, at(step + i)), kFloats, lanes + i);
+    }
+  };
+  const int64_t within = std::min(steps, x.width() / Lanes::kPerLane - step);
+  int64_t i = 0;
+  WithType(kPaired ? DType::kBf16 : any, [&](DType dtype) REPRISE_INLINED {
+    for (; i + kLanes <= within; i += kLanes) {
+      store(dtype, i, [&](int64_t column) REPRISE_INLINED { return x.At(dtype, column, kLanes); });
+    }
+  });
+  for (; i < steps; i += kLanes) {
+    store(any, i, [&](int64_t column) REPRISE_INLINED { return x.At(column); });
+  }
+}
+
 template <class Product>
 struct PlainReader {
   static constexpr bool kPaired = Product::kPerLane == 2;
-
-  static void Arrange(const NormedRow& x, DType dtype, int64_t step, int64_t steps, float* lanes) {
-    for (int64_t i = 0; i < steps; i += kLanes) {
-      hn::Store(LanesAt(x, dtype, step + i), kFloats, lanes + i);
-    }
-  }
-
-  static HWY_INLINE Floats LanesAt(const NormedRow& x, DType dtype, int64_t step) {
-#if HWY_TARGET == HWY_AVX3
-    if constexpr (kPaired) return Product::Round(x.At(2 * step), x.At(2 * step + kLanes));
-#endif
-    return RoundTo(dtype, x.At(step));
-  }
 
   static void Decode(const WeightRows& weight, int64_t row, int64_t step, int64_t steps,
                      int64_t /*rows_ahead*/, float* lanes) {
@@ -47,7 +60,7 @@ struct PlainReader {
   static constexpr WeightReader kReader = {
       kPaired,
       1,
-      Arrange,
+      ArrangeInOrder<LaneProduct<Product>>,
       kPaired || Product::kDType == DType::kF32 ? nullptr : Decode,
       Stream,
       MultiplyDots<Product>,
@@ -74,8 +87,7 @@ struct EncodedReader {
   static void Arrange(const NormedRow& x, DType dtype, int64_t step, int64_t steps, float* out) {
     for (int64_t at = 0; at < steps; at += kSteps) {
       HWY_ALIGN float rounded[kColumns];
-      PlainReader<F32Product>::Arrange(x, dtype, (step + at) * Product::kPerLane, kColumns,
-                                       rounded);
+      ArrangeInOrder<F32Product>(x, dtype, (step + at) * Product::kPerLane, kColumns, rounded);
       Floats columns[Decoder::kPerWord];
       for (int i = 0; i < Decoder::kPerWord; ++i) {
         columns[i] = hn::Load(kFloats, rounded + i * kLanes);
