@@ -35,6 +35,9 @@ HWY_INLINE Floats SumsOfVectors(Floats (&vectors)[kLanes]) {
 template <class Product, int kHeads>
 class HeadTile {
  public:
+  // An implicit constructor would lack the instruction set that NEON's vectors need.
+  HeadTile() {}
+
   void Start(DType dtype, int64_t head_size, float scale, PartialAttention* results) {
     dtype_ = dtype;
     head_size_ = head_size;
