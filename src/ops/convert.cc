@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "absl/container/inlined_vector.h"
 #include "ops/launcher.h"
 #include "ops/strided.h"
 
@@ -56,32 +57,34 @@ absl::Status Convert(StreamView stream, const TensorView& dst, const TensorView&
 absl::Status Concat(StreamView stream, const TensorView& y, absl::Span<const TensorView> parts,
                     int axis, SourceLocation where) {
   constexpr size_t kBatch = backend::ConcatParams::kMaxParts;
-  size_t first = 0;
-  int64_t start = 0;
-  do {
-    const absl::Span<const TensorView> batch = parts.subspan(first, kBatch);
-    const auto run = [&](const Launcher& launcher) -> absl::Status {
-      REPRISE_ASSIGN_OR_RETURN(const int along, ResolveAxis("y", y, axis));
-      if (first == 0) REPRISE_RETURN_IF_ERROR(CheckConcat(y, parts, along));
+  const auto run = [&](const Launcher& launcher) -> absl::Status {
+    REPRISE_ASSIGN_OR_RETURN(const int along, ResolveAxis("y", y, axis));
+    REPRISE_RETURN_IF_ERROR(CheckConcat(y, parts, along));
+    int64_t start = 0;
+    for (size_t first = 0; first < parts.size(); first += kBatch) {
       std::array<backend::MapParams, kBatch> copies;
       int count = 0;
-      for (const TensorView& part : batch) {
+      for (const TensorView& part : parts.subspan(first, kBatch)) {
         if (!part.empty()) {
           copies[count++] = MapThatCopies(y.Slice(along, start, part.dim(along)), part);
         }
         start += part.dim(along);
       }
-      if (count == 0) return absl::OkStatus();
-      return launcher.Launch(&backend::KernelTable::concat,
-                             backend::ConcatParams{copies.data(), count});
-    };
-    std::array<TensorView, kBatch + 1> views = {y};
-    std::copy(batch.begin(), batch.end(), views.begin() + 1);
-    REPRISE_RETURN_IF_ERROR(
-        RunOperator(stream, "Concat", views, std::tie(axis, first), where, run));
-    first += kBatch;
-  } while (first < parts.size());
-  return absl::OkStatus();
+      if (count == 0) continue;
+      REPRISE_RETURN_IF_ERROR(launcher.Launch(&backend::KernelTable::concat,
+                                              backend::ConcatParams{copies.data(), count}));
+    }
+    return absl::OkStatus();
+  };
+  absl::InlinedVector<BufferView, kBatch + 1> buffers = {y.memory()};
+  for (const TensorView& part : parts) buffers.push_back(part.memory());
+  const auto arguments = [&] {
+    GraphKey key(axis);
+    key.AddLayout(y);
+    for (const TensorView& part : parts) key.AddLayout(part);
+    return key;
+  };
+  return RunWithBuffers(stream, "Concat", buffers, arguments, where, run);
 }
 
 }  // namespace reprise::ops

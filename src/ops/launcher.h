@@ -116,18 +116,11 @@ inline const BufferView& MemoryOf(const TensorView& view) { return view.memory()
 inline void AddLayout(GraphKey& /*key*/, const BufferView& /*view*/) {}
 inline void AddLayout(GraphKey& key, const TensorView& view) { key.AddLayout(view); }
 
-// Declares the call's views and scalars, each given as a std::tie, then calls `body` with a
-// Launcher. Checks belong in `body`, so that a capture ends with their error.
-template <class Views, class Scalars, class Body>
-absl::Status RunOperator(StreamView stream, const char* name, const Views& views,
-                         const Scalars& scalars, SourceLocation where, const Body& body) {
-  const auto buffers =
-      std::apply([](const auto&... view) { return std::array{MemoryOf(view)...}; }, views);
-  const auto arguments = [&] {
-    auto key = std::make_from_tuple<GraphKey>(scalars);
-    std::apply([&](const auto&... view) { (AddLayout(key, view), ...); }, views);
-    return key;
-  };
+// Declares the call's buffers and arguments as Enqueue does, then calls `body` with a Launcher.
+// Checks belong in `body`, so that a capture ends with their error.
+template <class Buffers, class Arguments, class Body>
+absl::Status RunWithBuffers(StreamView stream, const char* name, const Buffers& buffers,
+                            const Arguments& arguments, SourceLocation where, const Body& body) {
   const auto launch = [&](void* native) -> absl::Status {
     const Device device = stream.device();
     const LoadedKernels* loaded = FindLoaded(device);
@@ -145,6 +138,20 @@ absl::Status RunOperator(StreamView stream, const char* name, const Views& views
     return body(Launcher(stream, native, *loaded, where));
   };
   return Enqueue(stream, name, buffers, arguments, launch, where);
+}
+
+// The same for a fixed number of views and scalars, each given as a std::tie.
+template <class Views, class Scalars, class Body>
+absl::Status RunOperator(StreamView stream, const char* name, const Views& views,
+                         const Scalars& scalars, SourceLocation where, const Body& body) {
+  const auto buffers =
+      std::apply([](const auto&... view) { return std::array{MemoryOf(view)...}; }, views);
+  const auto arguments = [&] {
+    auto key = std::make_from_tuple<GraphKey>(scalars);
+    std::apply([&](const auto&... view) { (AddLayout(key, view), ...); }, views);
+    return key;
+  };
+  return RunWithBuffers(stream, name, buffers, arguments, where, body);
 }
 
 }  // namespace reprise::ops

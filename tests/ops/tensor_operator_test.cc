@@ -88,6 +88,16 @@ TEST_F(TensorRefusalTest, ConcatAndGathers) {
   EXPECT_INVALID(ops::Gather(stream(), y_, x_, integers_, -3), "has no axis -3");
 }
 
+// The last part is beyond those that the first kernel copies.
+TEST_F(TensorRefusalTest, ConcatOfAFreedLastPart) {
+  std::vector<TensorView> parts(12, x_.Vector().Slice(0, 0, 1));
+  {
+    const Matrix freed = Floats(1, {1});
+    parts.back() = freed.Vector();
+  }
+  EXPECT_ERROR(ops::Concat(stream(), y_.Vector(), parts, 0), Code::kUseAfterFree, "Concat");
+}
+
 TEST_F(TensorRefusalTest, Reductions) {
   const TensorView three = y_.view().Select(1, 0);
   EXPECT_INVALID(ops::Sum(stream(), three, x_, 0), "must be [1, 4]");
