@@ -99,7 +99,7 @@ __device__ __forceinline__ void WaitThenRelease() {
 template <class Schedule, class T, int kCount, int kWidth>
 __global__ __launch_bounds__(kConvThreads) void ConvolveTile(const ConvArgs args) {
   const backend::CausalConvParams& params = args.params;
-  using Run = ElementRun<T, kCount>;
+  using Run = PackOf<T, kCount>;
   constexpr int kTogether = 8;
   const ConvPlace place(params.conv, kCount);
   const int channel = place.first_channel + static_cast<int>(threadIdx.x) * kCount;
@@ -288,14 +288,13 @@ backend::Result LaunchConvOf(const ConvArgs& args, void* stream) {
                    : launch(&ConvolveStep<Schedule, T>, sequences, kScalarStepChannels);
   }
   const int64_t tiles = args.tiles.count();
-  const backend::Result result =
-      vectors ? launch(&ConvolveTile<Schedule, T, kVectorChannels, kVectorConvWidth>, tiles,
-                       kVectorChannels)
-              : launch(params.conv.width > kScalarConvWidth
-                           ? &ConvolveWide<Schedule>
-                           : &ConvolveTile<Schedule, T, 1, kScalarConvWidth>,
-                       tiles, 1);
-  return result.ok() ? launch(&AdvanceConvStates<Schedule, T>, sequences, 1) : result;
+  REPRISE_GPU_TRY(vectors ? launch(&ConvolveTile<Schedule, T, kVectorChannels, kVectorConvWidth>,
+                                   tiles, kVectorChannels)
+                          : launch(params.conv.width > kScalarConvWidth
+                                       ? &ConvolveWide<Schedule>
+                                       : &ConvolveTile<Schedule, T, 1, kScalarConvWidth>,
+                                   tiles, 1));
+  return launch(&AdvanceConvStates<Schedule, T>, sequences, 1);
 }
 
 template <class Schedule>

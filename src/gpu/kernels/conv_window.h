@@ -78,7 +78,7 @@ __device__ __forceinline__ int PreviousRow(const int32_t* positions, int begin, 
 template <class T, int kCount, int kWidth>
 class ConvWindow {
  public:
-  using Run = ElementRun<T, kCount>;
+  using Run = PackOf<T, kCount>;
 
   __device__ __forceinline__ ConvWindow(const backend::ConvSpec& conv, int channel)
       : channel_(channel), unused_(kWidth - conv.width) {
@@ -86,10 +86,11 @@ class ConvWindow {
     if (unused_ == 0) {
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
-        const Run run = reinterpret_cast<const Run*>(weight)[i];
+        float run[kCount];
+        Run::Load(weight, i * kCount).Widen(kDType, run);
 #pragma unroll
         for (int e = 0; e < kCount; ++e) {
-          taps_[(i * kCount + e) % kWidth][(i * kCount + e) / kWidth] = ToFloat(run.elements[e]);
+          taps_[(i * kCount + e) % kWidth][(i * kCount + e) / kWidth] = run[e];
         }
       }
     } else {
@@ -99,7 +100,7 @@ class ConvWindow {
         taps_[i / kCount][i % kCount] = ToFloat(weight[i % kCount * conv.width + tap]);
       }
     }
-    bias_ = conv.bias == nullptr ? Run{} : static_cast<const Run*>(conv.bias)[channel / kCount];
+    bias_ = conv.bias == nullptr ? Run{} : Run::Load(conv.bias, channel);
   }
 
   // Fills the window with what precedes `row`, in a sequence whose rows start at `begin`.
@@ -120,11 +121,8 @@ class ConvWindow {
     for (int back = 1; back < kWidth; ++back) {
       if (sources[back] < begin || back > position) {
         LoadKept(params.conv, slot, position, back);
-        continue;
-      }
-#pragma unroll
-      for (int c = 0; c < kCount; ++c) {
-        history_[kWidth - 1 - back].elements[c] = ToFloat(runs[back].elements[c]);
+      } else {
+        runs[back].Widen(kDType, history_[kWidth - 1 - back]);
       }
     }
   }
@@ -138,43 +136,43 @@ class ConvWindow {
   // Stores the latest input in the state.
   __device__ __forceinline__ void Keep(const backend::ConvSpec& conv, int slot,
                                        int position) const {
-    *reinterpret_cast<Floats*>(backend::ConvStateRow(conv, slot, position) + channel_) =
-        history_[kWidth - 2];
+    Floats::Round(DType::kF32, history_[kWidth - 2])
+        .Store(backend::ConvStateRow(conv, slot, position), channel_);
   }
 
   __device__ __forceinline__ void Store(const backend::Rows& rows, int row, const Run& run) const {
-    *reinterpret_cast<Run*>(RowOf<T>(rows, row) + channel_) = run;
+    run.Store(rows, row, channel_);
   }
 
   // The output of a row that is padding, or has no slot.
   __device__ __forceinline__ static Run Blank(int position) {
-    Run blank;
-#pragma unroll
-    for (T& element : blank.elements) element = FromFloat<T>(position < 0 ? 0 : NotANumber());
-    return blank;
+    const float blank = position < 0 ? 0 : NotANumber();
+    return Run::Repeat(PackOf<T, 1>::Round(kDType, &blank)[0]);
   }
 
   __device__ __forceinline__ Run Load(const backend::Rows& rows, int row) const {
-    return *reinterpret_cast<const Run*>(RowOf<T>(rows, row) + channel_);
+    return Run::Load(rows, row, channel_);
   }
 
   // Slides on by one input, and gives its output.
   __device__ __forceinline__ Run Push(const Run& input, ops::Activation activation) {
-    Floats newest;
+    float newest[kCount];
+    float bias[kCount];
+    input.Widen(kDType, newest);
+    bias_.Widen(kDType, bias);
     float sums[kCount];
 #pragma unroll
     for (int c = 0; c < kCount; ++c) {
-      newest.elements[c] = ToFloat(input.elements[c]);
       float sum = 0;
 #pragma unroll
       for (int i = 0; i < kWidth - 1; ++i) {
-        if (i >= unused_) sum = fmaf(taps_[i][c], history_[i].elements[c], sum);
+        if (i >= unused_) sum = fmaf(taps_[i][c], history_[i][c], sum);
       }
-      sums[c] = fmaf(taps_[kWidth - 1][c], newest.elements[c], sum + ToFloat(bias_.elements[c]));
-    }
+      sums[c] = fmaf(taps_[kWidth - 1][c], newest[c], sum + bias[c]);
 #pragma unroll
-    for (int i = 0; i < kWidth - 2; ++i) history_[i] = history_[i + 1];
-    history_[kWidth - 2] = newest;
+      for (int i = 0; i < kWidth - 2; ++i) history_[i][c] = history_[i + 1][c];
+      history_[kWidth - 2][c] = newest[c];
+    }
     // One branch for all the channels lets their exponentials overlap.
     if (activation == ops::Activation::kSilu) {
 #pragma unroll
@@ -182,10 +180,7 @@ class ConvWindow {
     } else if constexpr (kCount == 1) {
       sums[0] = backend::Activate(activation, sums[0]);
     }
-    Run output;
-#pragma unroll
-    for (int c = 0; c < kCount; ++c) output.elements[c] = FromFloat<T>(sums[c]);
-    return output;
+    return Run::Round(kDType, sums);
   }
 
   // The usual tile, in one trip to memory: kRows rows from `begin`, whose history is the rows just
@@ -200,7 +195,7 @@ class ConvWindow {
     int signs = 0;
 #pragma unroll
     for (int i = 0; i < kHistory + kRows; ++i, source += params.x.stride) {
-      inputs[i] = *reinterpret_cast<const Run*>(source);
+      inputs[i] = Run::Load(source, 0);
       signs |= positions[i];
     }
     if (!has_slot || signs < 0 || positions[kHistory] < kHistory) return false;
@@ -210,11 +205,11 @@ class ConvWindow {
       for (int i = 0; i < kHistory + kRows; ++i) {
         const Run output = Push(inputs[i], activation);
         if (i < kHistory) continue;
-        *reinterpret_cast<Run*>(target) = output;
+        output.Store(target, 0);
         target += params.y.stride;
       }
     };
-    for (Floats& row : history_) row = {};
+    for (auto& row : history_) Floats{}.Widen(DType::kF32, row);
     // With no branch in the loop, the rows overlap.
     if (params.conv.activation == ops::Activation::kSilu) {
       slide(ops::Activation::kSilu);
@@ -225,20 +220,21 @@ class ConvWindow {
   }
 
  private:
-  using Floats = ElementRun<float, kCount>;
+  using Floats = PackOf<float, kCount>;
+  static constexpr DType kDType = kDTypeOf<T>;
 
   __device__ __forceinline__ void LoadKept(const backend::ConvSpec& conv, int slot, int position,
                                            int back) {
-    Floats& inputs = history_[kWidth - 1 - back];
-    inputs = {};
-    if (back >= conv.width || back > position) return;
-    inputs = *reinterpret_cast<const Floats*>(backend::ConvStateRow(conv, slot, position - back) +
-                                              channel_);
+    Floats inputs = {};
+    if (back < conv.width && back <= position) {
+      inputs = Floats::Load(backend::ConvStateRow(conv, slot, position - back), channel_);
+    }
+    inputs.Widen(DType::kF32, history_[kWidth - 1 - back]);
   }
 
   int channel_, unused_;
   float taps_[kWidth][kCount];
-  Floats history_[kWidth - 1];
+  float history_[kWidth - 1][kCount];
   Run bias_;
 };
 

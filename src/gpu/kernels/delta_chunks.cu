@@ -306,7 +306,7 @@ constexpr int kFinishLanes = 16;  // For one head of one row.
 template <class T, int kCount>
 __global__ __launch_bounds__(kChunkThreads) void FinishHeads(const backend::DeltaParams params) {
   constexpr int kRuns = backend::kMaxDeltaHeadSize / kFinishLanes / kCount;
-  using Run = ElementRun<T, kCount>;
+  using Run = PackOf<T, kCount>;
   const backend::RecurrentRows& batch = params.batch;
   const int task =
       static_cast<int>(blockIdx.x * (kChunkThreads / kFinishLanes) + threadIdx.x / kFinishLanes);
@@ -315,7 +315,6 @@ __global__ __launch_bounds__(kChunkThreads) void FinishHeads(const backend::Delt
   const int lane = static_cast<int>(threadIdx.x) % kFinishLanes;
   const int runs = task / params.value_heads == row ? params.value_size / kCount : 0;
   const bool gated = params.gate.data != nullptr;
-  Run* const out = reinterpret_cast<Run*>(RowOf<T>(params.out, row) + column);
   Run results[kRuns] = {};
   Run gates[kRuns] = {};
   Run gains[kRuns] = {};
@@ -323,18 +322,20 @@ __global__ __launch_bounds__(kChunkThreads) void FinishHeads(const backend::Delt
   for (int i = 0; i < kRuns; ++i) {
     const int run = i * kFinishLanes + lane;
     if (run >= runs) continue;
-    results[i] = out[run];
-    if (gated) gates[i] = reinterpret_cast<const Run*>(RowOf<T>(params.gate, row) + column)[run];
-    if (params.norm != nullptr) gains[i] = static_cast<const Run*>(params.norm)[run];
+    results[i] = Run::Load(params.out, row, column + run * kCount);
+    if (gated) gates[i] = Run::Load(params.gate, row, column + run * kCount);
+    if (params.norm != nullptr) gains[i] = Run::Load(params.norm, run * kCount);
   }
   const bool real = batch.positions[row] >= 0 &&
                     row >= backend::StartOfSequence(batch.rows, batch.sequences, 0) &&
                     row < backend::StartOfSequence(batch.rows, batch.sequences, batch.sequences);
+  float values[kCount];
   float squares = 0;
 #pragma unroll
-  for (int i = 0; i < kRuns * kCount; ++i) {
-    const float result = ToFloat(results[i / kCount].elements[i % kCount]);
-    squares = fmaf(result, result, squares);
+  for (const Run& run : results) {
+    run.Widen(kDTypeOf<T>, values);
+#pragma unroll
+    for (const float value : values) squares = fmaf(value, value, squares);
   }
   const float scale =
       rsqrtf(LaneReduce<kFinishLanes>(squares) / static_cast<float>(params.value_size) +
@@ -343,20 +344,19 @@ __global__ __launch_bounds__(kChunkThreads) void FinishHeads(const backend::Delt
   for (int i = 0; i < kRuns; ++i) {
     if (i * kFinishLanes + lane >= runs) continue;
     float factors[kCount];
+    gains[i].Widen(kDTypeOf<T>, factors);
 #pragma unroll
-    for (int e = 0; e < kCount; ++e) {
-      factors[e] = params.norm != nullptr ? scale * ToFloat(gains[i].elements[e]) : 1;
-    }
+    for (float& factor : factors) factor = params.norm != nullptr ? scale * factor : 1;
     if (gated) {
+      gates[i].Widen(kDTypeOf<T>, values);
 #pragma unroll
-      for (int e = 0; e < kCount; ++e) factors[e] *= FastSilu(ToFloat(gates[i].elements[e]));
+      for (int e = 0; e < kCount; ++e) factors[e] *= FastSilu(values[e]);
     }
+    results[i].Widen(kDTypeOf<T>, values);
 #pragma unroll
-    for (int e = 0; e < kCount; ++e) {
-      T& result = results[i].elements[e];
-      result = FromFloat<T>(real ? ToFloat(result) * factors[e] : 0);
-    }
-    out[i * kFinishLanes + lane] = results[i];
+    for (int e = 0; e < kCount; ++e) values[e] = real ? values[e] * factors[e] : 0;
+    Run::Round(kDTypeOf<T>, values)
+        .Store(params.out, row, column + (i * kFinishLanes + lane) * kCount);
   }
 }
 
@@ -380,13 +380,13 @@ backend::Result LaunchPlanAndScan(const ChunkArgs& args, void* stream) {
 
 backend::Result LaunchDeltaChunks(const backend::DeltaParams& params,
                                   const backend::KernelContext& context) {
-  const backend::Result result = VisitFloatType(params.dtype, [&](auto element) {
+  REPRISE_GPU_TRY(VisitFloatType(params.dtype, [&](auto element) {
     return VisitKeyLimit(params, [&](auto limit) {
       return LaunchPlanAndScan<decltype(element), decltype(limit)::value>({params, context.scratch},
                                                                           context.stream);
     });
-  });
-  return result.ok() ? LaunchDeltaFinish(params, context) : result;
+  }));
+  return LaunchDeltaFinish(params, context);
 }
 
 }  // namespace

@@ -6,19 +6,13 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "gpu/kernels/elements.h"
+#include "gpu/kernels/pack.h"
 #include "gpu/kernels/reduce.h"
 #include "gpu/kernels/schedule.h"
 #include "reprise/backend/recurrent_math.h"
 #include "reprise/backend/sequence_rows.h"
 
 namespace reprise::gpu {
-
-// kCount neighbouring elements, moved as one.
-template <class T, int kCount>
-struct alignas(std::min(sizeof(T) * kCount, sizeof(uint4))) ElementRun {
-  T elements[kCount];
-};
 
 // From the first to the last of `rows` that is not padding; empty if all are. The whole block calls
 // it.

@@ -4,27 +4,12 @@
 
 #include <cstdint>
 
-#include "gpu/kernels/elements.h"
+#include "gpu/kernels/pack.h"
 #include "gpu/kernels/reduce.h"
 #include "gpu/kernels/schedule.h"
 #include "reprise/backend/routing_math.h"
 
 namespace reprise::gpu {
-
-// Elements that are moved in one access.
-template <class T, int kCount>
-struct alignas(kCount * sizeof(T)) RowPiece {
-  __device__ static RowPiece* In(const backend::Rows& rows, int64_t row, int64_t piece) {
-    return reinterpret_cast<RowPiece*>(RowOf<T>(rows, row)) + piece;
-  }
-
-  __device__ void AddTo(float (&sums)[kCount], float weight) const {
-#pragma unroll
-    for (int e = 0; e < kCount; ++e) sums[e] = fmaf(weight, ToFloat(at[e]), sums[e]);
-  }
-
-  T at[kCount];
-};
 
 // A thread has one piece of one token, and takes kPieceChoices of its choices at a time.
 inline constexpr int kPieceThreads = 128;
@@ -56,18 +41,18 @@ inline LaunchShape PieceShape(int64_t tokens, int64_t pieces) {
 // T need only have the size of the dtype.
 template <class Schedule, class T, int kCount>
 __global__ __launch_bounds__(kPieceThreads) void Expand(const backend::ExpandTokensParams p) {
-  using Piece = RowPiece<T, kCount>;
+  using Piece = PackOf<T, kCount>;
   Schedule::ReleaseNext();
   const PieceTask task(p.width / kCount);
   Schedule::WaitForPrevious();
   if (task.token >= p.tokens) return;
-  const Piece piece = *Piece::In(p.x, task.token, task.piece);
+  const Piece piece = Piece::Load(p.x, task.token, task.piece * kCount);
   for (int first = 0; first < p.chosen; first += kPieceChoices) {
     int rows[kPieceChoices];
     task.LoadRows(p, first, rows);
 #pragma unroll
     for (const int row : rows) {
-      if (row >= 0 && row < p.rows) *Piece::In(p.y, row, task.piece) = piece;
+      if (row >= 0 && row < p.rows) piece.Store(p.y, row, task.piece * kCount);
     }
   }
 }
@@ -88,10 +73,11 @@ backend::Result LaunchExpandTokens(const backend::ExpandTokensParams& p,
 template <class Schedule, class T, int kCount>
 __global__ __launch_bounds__(kPieceThreads) void ReduceChoices(
     const backend::ReduceExpertsParams p) {
-  using Piece = RowPiece<T, kCount>;
+  using Piece = PackOf<T, kCount>;
   Schedule::ReleaseNext();
   const PieceTask task(p.width / kCount);
-  const auto [token, piece] = task;
+  const int64_t token = task.token;
+  const int64_t column = task.piece * kCount;
   Schedule::WaitForPrevious();
   if (token >= p.tokens) return;
 
@@ -99,11 +85,17 @@ __global__ __launch_bounds__(kPieceThreads) void ReduceChoices(
   Piece shared = {};
   Piece residual = {};
   float logit = 0;
-  if (p.shared.data != nullptr) shared = *Piece::In(p.shared, token, piece);
-  if (p.residual.data != nullptr) residual = *Piece::In(p.residual, token, piece);
-  if (p.shared_gate.data != nullptr) logit = RowPiece<float, 1>::In(p.shared_gate, token, 0)->at[0];
+  if (p.shared.data != nullptr) shared = Piece::Load(p.shared, token, column);
+  if (p.residual.data != nullptr) residual = Piece::Load(p.residual, token, column);
+  if (p.shared_gate.data != nullptr) logit = *RowOf<float>(p.shared_gate, token);
 
   float sums[kCount] = {};
+  const auto add = [&](const Piece& piece, float weight) {
+    float values[kCount];
+    piece.Widen(kDTypeOf<T>, values);
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) sums[e] = fmaf(weight, values[e], sums[e]);
+  };
   for (int first = 0; first < p.chosen; first += kPieceChoices) {
     int row[kPieceChoices];
     task.LoadRows(p, first, row);
@@ -116,20 +108,17 @@ __global__ __launch_bounds__(kPieceThreads) void ReduceChoices(
 #pragma unroll
     for (int i = 0; i < kPieceChoices; ++i) {
       if (row[i] >= 0 && row[i] < p.rows) {
-        terms[i] = *Piece::In(p.x, row[i], piece);
+        terms[i] = Piece::Load(p.x, row[i], column);
       } else if (first + i < p.chosen) {
         weight[i] = NotANumber();
       }
     }
 #pragma unroll
-    for (int i = 0; i < kPieceChoices; ++i) terms[i].AddTo(sums, weight[i]);
+    for (int i = 0; i < kPieceChoices; ++i) add(terms[i], weight[i]);
   }
-  shared.AddTo(sums, p.shared_gate.data != nullptr ? backend::GateOf(logit) : 1);
-  residual.AddTo(sums, 1);
-  Piece result;
-#pragma unroll
-  for (int e = 0; e < kCount; ++e) result.at[e] = FromFloat<T>(sums[e]);
-  *Piece::In(p.y, token, piece) = result;
+  add(shared, p.shared_gate.data != nullptr ? backend::GateOf(logit) : 1);
+  add(residual, 1);
+  Piece::Round(kDTypeOf<T>, sums).Store(p.y, token, column);
 }
 
 template <class Schedule>

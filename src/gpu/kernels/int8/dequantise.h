@@ -31,21 +31,21 @@ class IntegerPack {
   }
 
  private:
-  using Words = tensor::Pack<uint32_t, (kCount * sizeof(Integer) + 3) / 4>;
+  using Words = Pack<uint32_t, (kCount * sizeof(Integer) + 3) / 4>;
   Words words_ = {};
 };
 
 template <class Schedule, class Integer, class Bits, int kCount>
 __global__ __launch_bounds__(kDequantiseThreads) void DequantiseRows(
     const backend::DequantiseParams p) {
-  using Elements = tensor::Pack<Bits, kCount>;
+  using Elements = Pack<Bits, kCount>;
   Schedule::ReleaseNext();
   const int64_t task = int64_t{blockIdx.x} * kDequantiseThreads + threadIdx.x;
   const int64_t packs = p.width / kCount;
   const int64_t first_row = task / packs * kDequantiseRows;
   const int64_t column = task % packs * kCount;
   const backend::ScalingSpec& scaling = p.scaling;
-  auto scales = tensor::Pack<uint32_t, kCount>::Repeat(__float_as_uint(1));
+  auto scales = Pack<uint32_t, kCount>::Repeat(__float_as_uint(1));
   if (scaling.column_scales != nullptr) scales = scales.Load(scaling.column_scales, column);
   Elements biases = {};
   if (scaling.bias != nullptr) biases = Elements::Load(scaling.bias, column);
@@ -81,7 +81,7 @@ backend::Result LaunchDequantise(const backend::DequantiseParams& p,
   const bool aligned =
       p.width % kPackSize == 0 && HasVectorRows(p.y_dtype, p.width, {p.y}) &&
       (codes ? HasPackedCodes(p.x, p.width) : HasVectorRows(p.dtype, p.width, {p.x}));
-  const auto kernel = tensor::VisitBits(p.y_dtype, [&](auto bits) {
+  const auto kernel = VisitBits(p.y_dtype, [&](auto bits) {
     using Bits = decltype(bits);
     if (aligned) {
       return codes ? &DequantiseRows<Schedule, int8_t, Bits, kPackSize>

@@ -4,9 +4,9 @@
 
 #include <cstdint>
 
+#include "gpu/kernels/pack.h"
 #include "gpu/kernels/reduce.h"
 #include "gpu/kernels/schedule.h"
-#include "gpu/kernels/tensor/pack.h"
 
 namespace reprise::gpu::int8 {
 
@@ -57,7 +57,7 @@ class RowPacks {
   }
 
  private:
-  using Elements = tensor::Pack<Bits, kCount>;
+  using Elements = Pack<Bits, kCount>;
 
   __device__ static int64_t ColumnOf(int64_t i) { return (i * blockDim.x + threadIdx.x) * kCount; }
   __device__ bool Has(int64_t i) const { return ColumnOf(i) < p_.width; }
@@ -112,19 +112,19 @@ class RowTransform {
   __device__ __forceinline__ void Apply(int64_t column, float* values) const {
     float operands[kCount];
     if (p_.norm.kind != ops::NormKind::kNone) {
-      tensor::Pack<Bits, kCount>::Load(p_.norm.weight, column).Widen(p_.dtype, operands);
+      Pack<Bits, kCount>::Load(p_.norm.weight, column).Widen(p_.dtype, operands);
 #pragma unroll
       for (int e = 0; e < kCount; ++e) {
         values[e] = (values[e] - mean_) * scale_ * (operands[e] + p_.norm.weight_offset);
       }
     }
     if (p_.norm.bias != nullptr) {
-      tensor::Pack<Bits, kCount>::Load(p_.norm.bias, column).Widen(p_.dtype, operands);
+      Pack<Bits, kCount>::Load(p_.norm.bias, column).Widen(p_.dtype, operands);
 #pragma unroll
       for (int e = 0; e < kCount; ++e) values[e] += operands[e];
     }
     if (p_.smoothing != nullptr) {
-      tensor::Pack<uint32_t, kCount>::Load(p_.smoothing, column).Widen(DType::kF32, operands);
+      Pack<uint32_t, kCount>::Load(p_.smoothing, column).Widen(DType::kF32, operands);
 #pragma unroll
       for (int e = 0; e < kCount; ++e) values[e] *= operands[e];
     }
@@ -208,7 +208,7 @@ backend::Result LaunchQuantise(const backend::QuantiseParams& p,
       int64_t{aligned ? kPackSize : 1} * (p.rows > device.multiprocessors ? kHeldPacks : 1);
   int threads = WholeWarps(1, device);
   while (threads < kMaxBlockThreads && threads * share < p.width) threads *= 2;
-  const auto kernel = tensor::VisitBits(p.dtype, [&](auto bits) {
+  const auto kernel = VisitBits(p.dtype, [&](auto bits) {
     return aligned ? &QuantiseRows<Schedule, decltype(bits), kPackSize>
                    : &QuantiseRows<Schedule, decltype(bits), 1>;
   });

@@ -5,9 +5,9 @@
 
 #include <cstdint>
 
+#include "gpu/kernels/pack.h"
 #include "gpu/kernels/reduce.h"
 #include "gpu/kernels/schedule.h"
-#include "gpu/kernels/tensor/pack.h"
 
 namespace reprise::gpu::tensor {
 

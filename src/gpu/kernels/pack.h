@@ -1,14 +1,15 @@
-// The elements that a thread moves in one access. Kernels here are templates over an element's size
+// The elements that a thread moves in one access. Many kernels are templates over an element's size
 // and not its dtype, which halves their number: a branch that all threads take alike costs little.
-#ifndef REPRISE_GPU_KERNELS_TENSOR_PACK_H_
-#define REPRISE_GPU_KERNELS_TENSOR_PACK_H_
+#ifndef REPRISE_GPU_KERNELS_PACK_H_
+#define REPRISE_GPU_KERNELS_PACK_H_
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "gpu/kernels/elements.h"
 
-namespace reprise::gpu::tensor {
+namespace reprise::gpu {
 
 // Calls `visit` with an unsigned integer of the dtype's size.
 template <class Visit>
@@ -65,6 +66,11 @@ struct Pack {
     }
   }
 
+  __device__ __forceinline__ static Pack Load(const backend::Rows& rows, int64_t row,
+                                              int64_t column) {
+    return Load(RowOf<Bits>(rows, row), column);
+  }
+
   __device__ __forceinline__ static Pack Repeat(Bits element) {
     Pack pack;
 #pragma unroll
@@ -87,6 +93,11 @@ struct Pack {
         vectors[i / 4] = make_uint4(words[i], words[i + 1], words[i + 2], words[i + 3]);
       }
     }
+  }
+
+  __device__ __forceinline__ void Store(const backend::Rows& rows, int64_t row,
+                                        int64_t column) const {
+    Store(RowOf<Bits>(rows, row), column);
   }
 
   __device__ __forceinline__ Bits operator[](int e) const {
@@ -133,6 +144,14 @@ struct Pack {
   unsigned words[kWords];
 };
 
+// For kernels that are templates over a floating-point type.
+template <class T>
+inline constexpr DType kDTypeOf = std::is_same_v<T, float>  ? DType::kF32
+                                  : std::is_same_v<T, Half> ? DType::kF16
+                                                            : DType::kBf16;
+template <class T, int kCount>
+using PackOf = Pack<std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>, kCount>;
+
 // Widen and Round for several packs, with one branch on the dtype.
 template <class Bits, int kCount, int kLoads>
 __device__ __forceinline__ void WidenPacks(DType dtype, const Pack<Bits, kCount> (&packs)[kLoads],
@@ -174,6 +193,6 @@ __device__ __forceinline__ void StoreSpaced(Bits* target, Step step, int count,
   }
 }
 
-}  // namespace reprise::gpu::tensor
+}  // namespace reprise::gpu
 
-#endif  // REPRISE_GPU_KERNELS_TENSOR_PACK_H_
+#endif  // REPRISE_GPU_KERNELS_PACK_H_
