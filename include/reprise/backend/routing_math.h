@@ -8,6 +8,7 @@
 
 #include "reprise/backend/kernel_math.h"
 #include "reprise/backend/kernels/expert.h"
+#include "reprise/backend/sequence_rows.h"
 
 namespace reprise::backend {
 
@@ -92,10 +93,6 @@ REPRISE_HOST_DEVICE inline float WeightOf(const RoutingSpec& spec, float score, 
   if (top_key == kNanRouteKey) return ValueOfRouteKey(top_key);
   return (DivisorTerms(spec) == 0 ? score : score / (total + 1e-20F)) * spec.scale;
 }
-
-struct RowRange {
-  int begin, end;
-};
 
 REPRISE_HOST_DEVICE inline RowRange RowsOfExpert(const GroupedMatmulParams& params,
                                                  int64_t expert) {
