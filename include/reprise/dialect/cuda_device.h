@@ -20,6 +20,17 @@ __device__ __forceinline__ unsigned ShuffleXorWord(unsigned value, int mask, int
   return __shfl_xor_sync(0xffffffffU, value, mask, width);
 }
 
+// To global memory. nvcc often splits an assignment into four stores.
+__device__ __forceinline__ void StoreVector(uint4* target, const uint4& vector) {
+#ifdef __NVCC__
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(target), "r"(vector.x),
+               "r"(vector.y), "r"(vector.z), "r"(vector.w)
+               : "memory");
+#else
+  *target = vector;
+#endif
+}
+
 }  // namespace reprise::gpu
 
 #endif  // REPRISE_DIALECT_CUDA_DEVICE_H_

@@ -30,6 +30,11 @@ __device__ __forceinline__ unsigned ShuffleXorWord(unsigned value, int mask, int
   return __shfl_xor_sync(-1, value, mask, width);
 }
 
+// To global memory.
+__device__ __forceinline__ void StoreVector(uint4* target, const uint4& vector) {
+  *target = vector;
+}
+
 }  // namespace reprise::gpu
 
 #endif  // REPRISE_DIALECT_PORTABLE_DEVICE_H_

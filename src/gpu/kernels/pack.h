@@ -78,6 +78,7 @@ struct Pack {
     return pack;
   }
 
+  // To global memory.
   __device__ __forceinline__ void Store(void* data, int64_t index) const {
     Bits* const target = static_cast<Bits*>(data) + index;
     if constexpr (kCount == 1) {
@@ -85,12 +86,10 @@ struct Pack {
     } else if constexpr (kWords == 2) {
       *reinterpret_cast<uint2*>(target) = make_uint2(words[0], words[1]);
     } else {
-      // The mask clears no bit. Without it nvcc loses track of the alignment, and stores words.
-      const uintptr_t address = reinterpret_cast<uintptr_t>(target) & ~(sizeof(uint4) - 1);
-      auto* const vectors = reinterpret_cast<uint4*>(address);  // NOLINT(performance-no-int-to-ptr)
 #pragma unroll
       for (int i = 0; i < kWords; i += 4) {
-        vectors[i / 4] = make_uint4(words[i], words[i + 1], words[i + 2], words[i + 3]);
+        StoreVector(reinterpret_cast<uint4*>(target) + i / 4,
+                    make_uint4(words[i], words[i + 1], words[i + 2], words[i + 3]));
       }
     }
   }
