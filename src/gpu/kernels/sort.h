@@ -1,5 +1,5 @@
 // TopK and Argsort: pick or sift while that shortens the rows much, sort what is left in pieces,
-// and merge those until one remains.
+// and merge those until one remains. Long rows that cannot be shortened go to the radix sort.
 #ifndef REPRISE_GPU_KERNELS_SORT_H_
 #define REPRISE_GPU_KERNELS_SORT_H_
 
@@ -8,6 +8,7 @@
 #include <climits>
 #include <cstdint>
 
+#include "gpu/kernels/radix_sort.h"
 #include "gpu/kernels/schedule.h"
 #include "gpu/kernels/sort_passes.h"
 
@@ -16,13 +17,13 @@ namespace reprise::gpu {
 // The passes of one call, one after another.
 class SortPlan {
  public:
-  enum class Kind { kPick, kSift, kSort, kMerge, kRank };
+  enum class Kind { kPick, kSift, kSort, kMerge };
 
   SortPlan(const backend::TopKParams& params, const DeviceProperties& device)
-      : multiprocessors_(device.multiprocessors),
-        key_bits_(8 * static_cast<int>(SizeOf(params.dtype))),
-        index_bits_(BitsFor(params.width)) {
+      : multiprocessors_(device.multiprocessors) {
     pass_.params = params;
+    pass_.index_bits = IndexBitsFor(params.width);
+    pass_.entry_bits = 8 * static_cast<int>(SizeOf(params.dtype)) + pass_.index_bits;
     Plan(params.width);
   }
 
@@ -31,7 +32,7 @@ class SortPlan {
   int64_t blocks() const { return blocks_; }
   bool last() const { return kind_ != Kind::kSift && pass_.pieces == 1; }
   size_t target_bytes() const {
-    const size_t entry_bytes = pass_.entry_bits <= 32 && pass_.widened_index_bits == 0 ? 4 : 8;
+    const size_t entry_bytes = pass_.entry_bits <= 32 ? 4 : 8;
     return static_cast<size_t>(pass_.params.rows * pass_.target_count) * entry_bytes;
   }
   LaunchShape shape() const {
@@ -42,44 +43,20 @@ class SortPlan {
     return shape;
   }
 
+  // Asked before the first Next. The radix sort of f32 costs about as much as five merges.
+  bool RadixIsFaster() const {
+    return kind_ == Kind::kSort && pass_.pieces > (pass_.params.dtype == DType::kF32 ? 16 : 1);
+  }
+
   void Next() { Plan(pass_.target_count); }
 
  private:
   static constexpr int kLeastThreads = 128;
   static constexpr int kSiftTile = kMaxBlockThreads * kSiftedPerThread;
 
-  static int BitsFor(int count) {
-    int bits = 0;
-    while (1 << bits < count) ++bits;
-    return bits;
-  }
-
-  // The fewest runs a piece that need no more passes than the most would.
-  static int RunsToRank(int runs) {
-    for (int passes = 1;; ++passes) {
-      for (int ways = 2; ways <= kMostRankedRuns; ++ways) {
-        int left = runs;
-        for (int i = 0; i < passes; ++i) left = DivideUp(left, ways);
-        if (left == 1) return ways;
-      }
-    }
-  }
-
-  // Ranking pays while a merge would leave multiprocessors idle.
-  bool Ranks(int count) const { return pass_.params.rows * count <= multiprocessors_ * kMergeTile; }
-
-  // 32-bit entries sort and merge twice as fast. Those of a 16-bit x fit while they hold only their
-  // place in a piece, up to the span returned here. It is 0 if entries hold their whole index.
-  int LongestNarrowSpan() const {
-    constexpr int kMostPlaces = 1 << 16;
-    const backend::TopKParams& params = pass_.params;
-    if (key_bits_ != 16 || params.width <= kMostPlaces) return 0;
-    return params.k >= kMostPlaces && !Ranks(params.width) ? kMostPlaces : kSortTile<uint32_t>;
-  }
-
   Kind KindFor(int count) const {
     const int k = pass_.params.k;
-    if (kind_ >= Kind::kSort) return Ranks(count) ? Kind::kRank : Kind::kMerge;
+    if (kind_ >= Kind::kSort) return Kind::kMerge;
     if (k == 1 && count > kGroupLanes) return Kind::kPick;
     // A short row costs more to sort than to sift, but takes a launch less.
     const int longest_unsifted = pass_.params.rows >= 2 * multiprocessors_ ? 512 : 1024;
@@ -89,13 +66,8 @@ class SortPlan {
 
   void Plan(int count) {
     const int64_t rows = pass_.params.rows;
-    const int whole = 1 << BitsFor(count);
+    const int whole = 1 << IndexBitsFor(std::min(count, kSiftTile));
     kind_ = KindFor(count);
-    const bool sorts_x = kind_ == Kind::kSort && count == pass_.params.width;
-    const bool still_narrow = pass_.index_bits != index_bits_ && pass_.widened_index_bits == 0;
-    const int narrow_span =
-        sorts_x || (kind_ == Kind::kMerge && still_narrow) ? LongestNarrowSpan() : 0;
-    pass_.index_bits = narrow_span == 0 ? index_bits_ : BitsFor(narrow_span);
     int pieces_per_block = 1;
     if (kind_ == Kind::kPick) {
       const bool short_or_many = count <= 4 * kPickRun || rows * count > multiprocessors_ << 15;
@@ -106,33 +78,25 @@ class SortPlan {
       pass_.span = std::clamp(whole, kLeastThreads * kSiftedPerThread, kSiftTile);
       threads_ = pass_.span / kSiftedPerThread;
     } else if (kind_ == Kind::kSort) {
-      const int tile =
-          key_bits_ + pass_.index_bits <= 32 ? kSortTile<uint32_t> : kSortTile<uint64_t>;
+      const int tile = pass_.entry_bits <= 32 ? kSortTile<uint32_t> : kSortTile<uint64_t>;
       pass_.span = std::clamp(whole, int{kSortedPerThread}, tile);
       threads_ = std::max(pass_.span / kSortedPerThread, kLeastThreads);
       pieces_per_block = threads_ * kSortedPerThread / pass_.span;
     } else {
       pass_.run = pass_.kept;
-      pass_.span = (kind_ == Kind::kRank ? RunsToRank(pass_.pieces) : 2) * pass_.run;
+      pass_.span = 2 * pass_.run;
       threads_ = kMergeThreads;
     }
-    pass_.widened_index_bits = pass_.span == narrow_span ? index_bits_ : 0;
-    pass_.entry_bits = key_bits_ + pass_.index_bits;
     pass_.count = count;
     pass_.kept = std::min(pass_.span, pass_.params.k);
     pass_.pieces = (count - 1) / pass_.span + 1;
     const int full = pass_.pieces - 1;
     pass_.target_count = full * pass_.kept + std::min(pass_.kept, count - full * pass_.span);
-    if (kind_ == Kind::kRank) {
-      blocks_ = DivideUp<int64_t>(rows * count, threads_);
-    } else {
-      blocks_ = DivideUp<int64_t>(rows * pass_.pieces, pieces_per_block) *
-                (kind_ == Kind::kMerge ? DivideUp(pass_.kept, kMergeTile) : 1);
-    }
+    blocks_ = DivideUp<int64_t>(rows * pass_.pieces, pieces_per_block) *
+              (kind_ == Kind::kMerge ? DivideUp(pass_.kept, kMergeTile) : 1);
   }
 
   const int64_t multiprocessors_;
-  const int key_bits_, index_bits_;
   SortPass pass_ = {};
   Kind kind_ = Kind::kSift;
   int threads_ = 0;
@@ -149,7 +113,9 @@ inline std::array<size_t, 2> SortScratchParts(SortPlan plan) {
 }
 
 inline size_t TopKScratch(const backend::TopKParams& params, const DeviceProperties& device) {
-  const std::array<size_t, 2> parts = SortScratchParts(SortPlan(params, device));
+  const SortPlan plan(params, device);
+  if (plan.RadixIsFaster()) return RadixPlan(params, device).ScratchBytes();
+  const std::array<size_t, 2> parts = SortScratchParts(plan);
   return parts[0] + parts[1];
 }
 
@@ -157,7 +123,6 @@ template <class Schedule, class Entry>
 auto SortKernel(SortPlan::Kind kind) {
   if (kind == SortPlan::Kind::kPick) return &PickFromPieces<Schedule, Entry>;
   if (kind == SortPlan::Kind::kSift) return &SiftPieces<Schedule, Entry>;
-  if (kind == SortPlan::Kind::kRank) return &RankInRuns<Schedule, Entry>;
   return kind == SortPlan::Kind::kSort ? &SortPieces<Schedule, Entry>
                                        : &MergePieces<Schedule, Entry>;
 }
@@ -166,6 +131,7 @@ template <class Schedule>
 backend::Result LaunchTopK(const backend::TopKParams& params,
                            const backend::KernelContext& context) {
   SortPlan plan(params, *context.properties);
+  if (plan.RadixIsFaster()) return RadixPlan(params, *context.properties).Launch<Schedule>(context);
   void* const second_part = static_cast<char*>(context.scratch) + SortScratchParts(plan)[0];
   for (const void* source = nullptr;; plan.Next()) {
     SortPass pass = plan.pass();

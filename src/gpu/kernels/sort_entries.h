@@ -16,12 +16,16 @@ inline constexpr int kSortedPerThread = 8;
 template <class Entry>
 inline constexpr Entry kNoEntry = ~Entry{0};
 
+// Of the indices below `count`.
+inline int IndexBitsFor(int count) {
+  int bits = 0;
+  while (int64_t{1} << bits < count) ++bits;
+  return bits;
+}
+
 struct SortPass {
   backend::TopKParams params;
   int index_bits, entry_bits;
-  // If not 0, entries hold only their place in the piece, and are handed on in 64 bits with this
-  // many for the whole index.
-  int widened_index_bits;
   const void* source;  // [rows, count] entries, or null for x.
   void* target;        // [rows, target_count] entries, or null for the results.
   int count, target_count;
@@ -61,7 +65,7 @@ __device__ __forceinline__ void LoadEntries(const SortPass& pass, const PlaceOf&
   for (int i = 0; i < kCount; ++i) {
     const EntryPlace at = place_of(i);
     const Entry key = keys.KeyOf(static_cast<uint32_t>(entries[i]));
-    if (exists(at)) entries[i] = key << pass.index_bits | (at.position & pass.index_mask());
+    if (exists(at)) entries[i] = key << pass.index_bits | at.position;
   }
 }
 
@@ -96,20 +100,6 @@ __device__ __forceinline__ void StoreEntries(const SortPass& pass, const ForEach
   } else {
     store_values(uint16_t{});
   }
-}
-
-// StoreEntries for a pass that may widen the entries of its `piece`.
-template <class Entry, class ForEach>
-__device__ __forceinline__ void StoreOrWiden(const SortPass& pass, int piece,
-                                             const ForEach& for_each) {
-  if (sizeof(Entry) == sizeof(uint64_t) || pass.widened_index_bits == 0) {
-    return StoreEntries<Entry>(pass, for_each);
-  }
-  for_each([&](EntryPlace to, Entry entry) {
-    static_cast<uint64_t*>(pass.target)[to.row * pass.target_count + to.position] =
-        uint64_t{entry >> pass.index_bits} << pass.widened_index_bits |
-        (piece * pass.span + (entry & pass.index_mask()));
-  });
 }
 
 // Entries in shared memory. The gaps spread the threads' runs over the banks.

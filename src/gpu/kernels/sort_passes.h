@@ -17,7 +17,6 @@ inline constexpr int kPickRun = 12 * kGroupLanes;
 inline constexpr int kSiftedPerThread = 16;
 inline constexpr int kMergeThreads = 256;
 inline constexpr int kMergeTile = kMergeThreads * kSortedPerThread;
-inline constexpr int kMostRankedRuns = 9;
 // The most entries that one block sorts.
 template <class Entry>
 inline constexpr int kSortTile = 16384 / sizeof(Entry);
@@ -136,7 +135,7 @@ __global__ __launch_bounds__(kSortTile<Entry> /
       }
     }
   };
-  StoreOrWiden<Entry>(pass, piece, for_each);
+  StoreEntries<Entry>(pass, for_each);
 }
 
 // Merges the two sorted halves of each piece. A block makes one tile of the result.
@@ -187,56 +186,13 @@ __global__ __launch_bounds__(kMergeThreads) void MergePieces(const SortPass pass
   __syncthreads();
   tile.Merge(0, a_count, a_count, kMergeTile, thread * kSortedPerThread, run);
   tile.Replace(run);
-  StoreOrWiden<Entry>(pass, piece, [&](const auto& store) {
+  StoreEntries<Entry>(pass, [&](const auto& store) {
 #pragma unroll
     for (int i = 0; i < kSortedPerThread; ++i) {
       const int slot = i * kMergeThreads + thread;
       if (slot < end - start) store(EntryPlace{row, piece * pass.kept + start + slot}, tile[slot]);
     }
   });
-}
-
-// Merges up to kMostRankedRuns runs at once. A thread has one entry, and searches all the other
-// runs for it in step. That is more work than MergePieces does, but far fewer launches.
-template <class Schedule, class Entry>
-__global__ __launch_bounds__(kMergeThreads) void RankInRuns(const SortPass pass) {
-  constexpr int kOthers = kMostRankedRuns - 1;
-  Schedule::ReleaseNext();
-  const auto task = static_cast<int>(blockIdx.x * kMergeThreads + threadIdx.x);
-  const int row = task / pass.count;
-  const int piece = task % pass.count / pass.span;
-  const int first = task - task % pass.count % pass.span;
-  const int last = first + min(pass.span, pass.count - piece * pass.span) - 1;
-  const int own = (task - first) / pass.run;
-  int rank = (task - first) % pass.run;
-  // For each other run, the last place known to precede the entry, and the last place of all.
-  int found[kOthers];
-  int limit[kOthers];
-#pragma unroll
-  for (int i = 0; i < kOthers; ++i) {
-    found[i] = min(first + (i < own ? i : i + 1) * pass.run - 1, last);
-    limit[i] = min(found[i] + pass.run, last);
-    rank -= found[i];
-  }
-  Schedule::WaitForPrevious();
-  if (row >= pass.params.rows) return;
-
-  const auto* const source = static_cast<const Entry*>(pass.source);
-  const Entry entry = source[task];
-  for (int step = 1 << (31 - __clz(pass.run)); step > 0; step /= 2) {
-    Entry tried[kOthers];
-#pragma unroll
-    for (int i = 0; i < kOthers; ++i) tried[i] = source[min(found[i] + step, limit[i])];
-#pragma unroll
-    for (int i = 0; i < kOthers; ++i) {
-      if (tried[i] < entry) found[i] = min(found[i] + step, limit[i]);
-    }
-  }
-#pragma unroll
-  for (const int place : found) rank += place;
-  if (rank >= pass.kept) return;
-  const EntryPlace to = {row, piece * pass.kept + rank};
-  StoreEntries<Entry>(pass, [&](const auto& store) { store(to, entry); });
 }
 
 }  // namespace reprise::gpu

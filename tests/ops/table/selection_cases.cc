@@ -104,6 +104,12 @@ REPRISE_CASES(Argsort_Wide, 60) {
                                            : c.Size("width", 1000, 20000));
 }
 
+// So many elements that a GPU's blocks each take several tiles of a row.
+REPRISE_CASES(Argsort_Long, 6) {
+  const int64_t width = c.on_standin() ? 50001 : 600001;
+  CheckArgsort(c, 1, width + c.Size("extra width", 0, 5000));
+}
+
 // A table of counts with a few entries, and each row's slot in it. Some rows have none.
 struct CaseCounts {
   CaseCounts(Case& c, int64_t rows, int64_t vocabulary, bool shared_slots)
