@@ -97,6 +97,13 @@ struct Overlapped {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
   }
 
+  // It bypasses L1, where a stale line would outlast the wait.
+  __device__ static int Guess(const int32_t* index) {
+    int value = 0;
+    asm volatile("ld.relaxed.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(index));
+    return value;
+  }
+
   __device__ static void PrefetchLine(const void* source) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
   }

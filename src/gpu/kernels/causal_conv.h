@@ -103,6 +103,16 @@ __global__ __launch_bounds__(kConvThreads) void ConvolveTile(const ConvArgs args
   constexpr int kTogether = 8;
   const ConvPlace place(params.conv, kCount);
   const int channel = place.first_channel + static_cast<int>(threadIdx.x) * kCount;
+  if constexpr (kCount > 1 && sizeof(T) == 2) {
+    // Memory would idle until the taps and the tile's rows are known. These are the rows if all the
+    // tiles before are full.
+    const int64_t row = int64_t{place.task} * kWideTileRows + threadIdx.x;
+    const int columns = min(kConvThreads * kCount, params.conv.channels - place.first_channel);
+    if (threadIdx.x < kWideTileRows && row < params.batch.rows.rows) {
+      Schedule::Prefetch(RowOf<T>(params.x, row) + place.first_channel,
+                         columns * static_cast<int>(sizeof(T)));
+    }
+  }
   ConvWindow<T, kCount, kWidth> window(params.conv, min(channel, params.conv.channels - kCount));
 
   WaitThenRelease<Schedule>();

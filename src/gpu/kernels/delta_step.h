@@ -65,13 +65,19 @@ __global__ __launch_bounds__(kStepThreads, 2) void DeltaStep(const StepArgs args
     Schedule::SynchronizeCluster();  // The first block's memory exists once it has started.
     gathered = Schedule::InFirstBlock(results);
   }
-  if (!params.batch.history_is_settled) Schedule::WaitForPrevious();
 
   const int thread = static_cast<int>(threadIdx.x);
   const int threads = static_cast<int>(blockDim.x);
   const int rank = static_cast<int>(blockIdx.x) % kCluster;
   const int row = static_cast<int>(blockIdx.x) / kCluster / params.value_heads;
   const int head = static_cast<int>(blockIdx.x) / kCluster % params.value_heads;
+  if (!params.batch.history_is_settled) {
+    // No block has asked for the states of the first wave.
+    if (thread == 0 && rank == 0 && static_cast<int>(blockIdx.x) < args.resident_blocks) {
+      PrefetchState<Schedule>(params, Schedule::Guess(params.batch.slots + row), head);
+    }
+    Schedule::WaitForPrevious();
+  }
   const int position = params.batch.positions[row];
   const int slot = params.batch.slots[row];
   const unsigned successor = blockIdx.x + args.resident_blocks;

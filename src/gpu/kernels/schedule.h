@@ -40,6 +40,8 @@ struct InOrder {
   __device__ static uint4 LoadShared(const uint4* source) { return *source; }
   // A hint that whole aligned vectors will be read soon. It may come before the wait.
   __device__ static void Prefetch(const void* /*source*/, int /*bytes*/) {}
+  // Before the wait, a guess at an index that may yet change, to aim a Prefetch by. -1: no guess.
+  __device__ static int Guess(const int32_t* /*index*/) { return -1; }
 };
 
 // A block of `wanted` threads or more that is a whole number of warps and shuffle groups.

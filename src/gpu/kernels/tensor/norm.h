@@ -16,6 +16,7 @@ struct NormKernelArgs {
   // For a group norm, whose rows are groups, and whose strides are those of samples.
   Divisor groups = {}, channel_size = {};
   int64_t group_channels = 0;
+  int rows_ahead = 0;  // If not 0, each row asks for the one that is so much later.
 };
 
 // What turns x into (x - mean) * scale.
@@ -24,9 +25,9 @@ struct Standardisation {
 };
 
 // Returns false once the segment's measure is saved, if that is all there is to do.
-template <class Bits, int kCount, int kLoads>
+template <int kCount, int kLoads>
 __device__ __forceinline__ bool MeasureNorm(const NormKernelArgs& args, const RowShare& share,
-                                            const Pack<Bits, kCount> (&packs)[kLoads],
+                                            const float (&values)[kLoads * kCount],
                                             Standardisation& result) {
   const RowPlan& plan = args.plan;
   const bool centres = args.norm.kind == ops::NormKind::kLayer;
@@ -34,22 +35,15 @@ __device__ __forceinline__ bool MeasureNorm(const NormKernelArgs& args, const Ro
   float mean = 0;
   float squares = 0;
   if (plan.phase != RowPhase::kWrite) {
-    float values[kCount];
     if (centres) {
 #pragma unroll
-      for (const Pack<Bits, kCount>& pack : packs) {
-        pack.Widen(args.dtype, values);
-#pragma unroll
-        for (const float value : values) mean += value;
-      }
+      for (const float value : values) mean += value;
       mean = __fdividef(plan.team.Reduce(mean), static_cast<float>(plan.WidthOf(share.segment)));
     }
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      packs[i].Widen(args.dtype, values);
-      const float centre = i < share.packs ? mean : 0;
-#pragma unroll
-      for (const float value : values) squares = fmaf(value - centre, value - centre, squares);
+    for (int e = 0; e < kLoads * kCount; ++e) {
+      const float gap = values[e] - (e / kCount < share.packs ? mean : 0);
+      squares = fmaf(gap, gap, squares);
     }
     squares = plan.team.Reduce(squares);
     if (plan.EndsWithMeasure(share, mean, squares)) return false;
@@ -81,25 +75,29 @@ __global__ __launch_bounds__(kMaxBlockThreads, 2) void NormRows(const NormKernel
   // In a group norm the elements of a pack are of one channel.
   constexpr int kWeights = kGroups ? 1 : kCount;  // NOLINT(bugprone-branch-clone)
   using Weights = Pack<Bits, kWeights>;
-  Weights gains[kLoads] = {};
-  Weights biases[kLoads] = {};
-  const auto load_weights = [&](const void* data, Weights(&weights)[kLoads]) {
+  const auto weights_of = [&](const void* data, int pack) {
+    if (pack >= share.packs) return Weights{};
     if constexpr (kGroups) {
-#pragma unroll
-      for (int i = 0; i < kLoads; ++i) {
-        int64_t channel = share.first + i * share.step;
-        args.channel_size.Split(channel);
-        weights[i] = {};
-        if (i < share.packs) {
-          weights[i] = Weights::Load(data, group * args.group_channels + channel);
-        }
-      }
+      int64_t channel = share.first + pack * share.step;
+      args.channel_size.Split(channel);
+      return Weights::Load(data, group * args.group_channels + channel);
     } else {
-      LoadShare(data, 0, share, weights);
+      return Weights::Load(static_cast<const Bits*>(data) + share.first, pack * share.step);
     }
   };
   // The weights are read as early as there are registers for them.
   constexpr bool kEarly = kLoads <= 2;
+  constexpr int kHeld = kEarly || kWeights == 1 ? kLoads : kLoads / 2;
+  Weights gains[kHeld] = {};
+  Weights biases[kHeld] = {};
+  const auto load_weights = [&](const void* data, Weights(&weights)[kHeld]) {
+    if constexpr (kGroups) {
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) weights[i] = weights_of(data, i);
+    } else {
+      LoadShare(data, 0, share, weights);
+    }
+  };
   if (kEarly) {
     load_weights(args.norm.weight, gains);
     if (args.norm.bias != nullptr) load_weights(args.norm.bias, biases);
@@ -108,50 +106,63 @@ __global__ __launch_bounds__(kMaxBlockThreads, 2) void NormRows(const NormKernel
   Schedule::WaitForPrevious();
   Elements packs[kLoads];
   LoadShare(args.x.data, start(args.x), share, packs);
+  if (const int64_t later = share.row + args.rows_ahead;
+      !kGroups && kCount > 1 && args.rows_ahead > 0 && share.first == 0 && later < args.plan.rows) {
+    const auto bytes = static_cast<int>(args.plan.width * sizeof(Bits));
+    Schedule::Prefetch(RowOf<Bits>(args.x, later), bytes);
+    if (args.residual.data != nullptr) Schedule::Prefetch(RowOf<Bits>(args.residual, later), bytes);
+  }
   if (!kGroups && args.residual.data != nullptr) {
     Elements residual[kLoads];
     LoadShare(args.residual.data, start(args.residual), share, residual);
+    WithKnownDType<Bits>(args.dtype, [&](DType dtype) {
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      float sums[kCount];
-      float terms[kCount];
-      packs[i].Widen(args.dtype, sums);
-      residual[i].Widen(args.dtype, terms);
+      for (int i = 0; i < kLoads; ++i) {
+        float sums[kCount];
+        float terms[kCount];
+        packs[i].Widen(dtype, sums);
+        residual[i].Widen(dtype, terms);
 #pragma unroll
-      for (int e = 0; e < kCount; ++e) sums[e] += terms[e];
-      packs[i] = Elements::Round(args.dtype, sums);
-    }
+        for (int e = 0; e < kCount; ++e) sums[e] += terms[e];
+        packs[i] = Elements::Round(dtype, sums);
+      }
+    });
     if (args.sum.data != nullptr && args.plan.phase != RowPhase::kMeasure) {
       StoreShare(args.sum.data, start(args.sum), share, packs);
     }
   }
   if (!kEarly && args.plan.phase != RowPhase::kMeasure) load_weights(args.norm.weight, gains);
+  float values[kLoads * kCount];
+  WidenPacks(args.dtype, packs, values);
   Standardisation row = {};
-  if (!MeasureNorm(args, share, packs, row)) return;
+  if (!MeasureNorm<kCount, kLoads>(args, share, values, row)) return;
 
-  const auto rescale = [&](bool biased) {
+  const auto rescale = [&](DType dtype, bool biased) {
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      float values[kCount];
+      float* const pack = values + i * kCount;
       float gain[kWeights];
       float bias[kWeights] = {};
-      packs[i].Widen(args.dtype, values);
-      gains[i].Widen(args.dtype, gain);
-      if (biased) biases[i].Widen(args.dtype, bias);
+      (i < kHeld ? gains[i % kHeld] : weights_of(args.norm.weight, i)).Widen(dtype, gain);
+      if (biased) {
+        (kHeld == kLoads ? biases[i % kHeld] : weights_of(args.norm.bias, i)).Widen(dtype, bias);
+      }
 #pragma unroll
       for (int e = 0; e < kCount; ++e) {
-        values[e] = fmaf((values[e] - row.mean) * row.scale,
-                         gain[e % kWeights] + args.norm.weight_offset, bias[e % kWeights]);
+        pack[e] = fmaf((pack[e] - row.mean) * row.scale,
+                       gain[e % kWeights] + args.norm.weight_offset, bias[e % kWeights]);
       }
-      packs[i] = Elements::Round(args.dtype, values);
+      packs[i] = Elements::Round(dtype, pack);
     }
   };
-  if (args.norm.bias == nullptr) {
-    rescale(false);
-  } else {
-    if (!kEarly) load_weights(args.norm.bias, biases);
-    rescale(true);
-  }
+  WithKnownDType<Bits>(args.dtype, [&](DType dtype) {
+    if (args.norm.bias == nullptr) {
+      rescale(dtype, false);
+    } else {
+      if (!kEarly && kHeld == kLoads) load_weights(args.norm.bias, biases);
+      rescale(dtype, true);
+    }
+  });
   StoreShare(args.y.data, start(args.y), share, packs);
 }
 
@@ -184,8 +195,18 @@ backend::Result LaunchNormRows(const NormKernelArgs& args, const RowCut& cut,
 template <class Schedule>
 backend::Result LaunchNorm(const backend::NormParams& p, const backend::KernelContext& context) {
   const RowCut cut = CutOf(p, *context.properties);
-  return LaunchNormRows<Schedule, false>(
-      {{cut, context.scratch}, p.dtype, p.x, p.y, p.residual, p.sum, p.norm}, cut, context);
+  NormKernelArgs args = {{cut, context.scratch}, p.dtype, p.x, p.y, p.residual, p.sum, p.norm};
+  // Prefetching keeps memory busy while rows are measured. From much further ahead, they would
+  // leave the cache before their turn.
+  constexpr int64_t kLeastRowBytes = 2 << 10;
+  constexpr int64_t kBytesAheadPerMultiprocessor = 16 << 10;
+  const auto bytes = static_cast<int64_t>(p.width * SizeOf(p.dtype));
+  if (cut.segments == 1 && bytes >= kLeastRowBytes &&
+      static_cast<size_t>(p.rows * bytes) > context.properties->last_level_cache / 2) {
+    args.rows_ahead = static_cast<int>(kBytesAheadPerMultiprocessor *
+                                       context.properties->multiprocessors / bytes);
+  }
+  return LaunchNormRows<Schedule, false>(args, cut, context);
 }
 
 template <class Schedule>
