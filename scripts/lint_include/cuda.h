@@ -14,7 +14,10 @@ enum cudaLaunchAttributeID {
   cudaLaunchAttributeProgrammaticStreamSerialization,
 };
 
-enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
+enum cudaFuncAttribute {
+  cudaFuncAttributeMaxDynamicSharedMemorySize,
+  cudaFuncAttributeNonPortableClusterSizeAllowed,
+};
 
 template <class Kernel>
 cudaError_t cudaFuncSetAttribute(Kernel* /*kernel*/, cudaFuncAttribute /*attribute*/,
@@ -44,6 +47,13 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
                                const Args& args) {
   void* pointers[] = {const_cast<Args*>(&args)};
   return cudaLaunchKernel(kernel, config->grid, config->block, pointers, 0, config->stream);
+}
+
+template <class Kernel>
+cudaError_t cudaOccupancyMaxActiveClusters(int* count, Kernel* /*kernel*/,
+                                           const cudaLaunchConfig_t* /*config*/) {
+  *count = 1;
+  return cudaSuccess;
 }
 
 cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** address, unsigned version,

@@ -2,6 +2,8 @@
 #ifndef REPRISE_CUDA_KERNELS_TUNED_KERNELS_H_
 #define REPRISE_CUDA_KERNELS_TUNED_KERNELS_H_
 
+#include <optional>
+
 #include "cuda/kernels/overlapped.h"
 #include "gpu/kernels/elements.h"
 #include "reprise/backend/kernels.h"
@@ -29,6 +31,11 @@ backend::Result LaunchSkinnyLinear(const backend::LinearParams& params,
 // Defined where the toolkit can build hopper/.
 void AddHopperAttention(backend::KernelTable& table);
 void AddHopperProducts(backend::KernelTable& table);
+// These launch nothing, and return nothing, unless a cluster for each row suits the call.
+std::optional<backend::Result> TryInClusters(const backend::SoftmaxParams& params,
+                                             const backend::KernelContext& context);
+std::optional<backend::Result> TryInClusters(const backend::GroupNormParams& params,
+                                             const backend::KernelContext& context);
 
 // For a decode step that FitsTensorCores.
 size_t GroupedDecodeScratch(const backend::AttentionParams& params, const DeviceProperties& device);

@@ -16,6 +16,12 @@ int64_t RowWidth(Case& c) {
   return c.Width("width", 9000, 17000);
 }
 
+// Up to and beyond what the shared memory of a GPU's largest cluster holds.
+int64_t LongRowWidth(Case& c) {
+  const int64_t most = c.OneOf<int64_t>("most eights", {20000, 130000, 240000});
+  return 8 * c.Size("eights", 2049, 2500, most);
+}
+
 // Enough, at times, to fill a device.
 int64_t RowCount(Case& c, int64_t width) {
   const int64_t elements = c.on_standin() ? 30000 : c.Uniform() < 0.1 ? 1500000 : 150000;
@@ -107,15 +113,15 @@ REPRISE_CASES(AddNorm, 160) {
   norm.Check(c, y, sums, width);
 }
 
-REPRISE_CASES(GroupNorm, 130) {
+void CheckGroupNorm(Case& c, int64_t (*row_width)(Case&)) {
   const DType dtype = c.FloatType();
   const int64_t group_channels = c.Size("channels in a group", 1, 12);
   const int64_t axes = c.Integer(0, 2);
   const int64_t height = axes == 2 ? c.Size("height", 1, 5) : 1;
   const int64_t length =
-      axes == 0
-          ? 1
-          : std::max<int64_t>(RowWidth(c) / (8 * height * group_channels) * 8 + c.Integer(0, 1), 1);
+      axes == 0 ? 1
+                : std::max<int64_t>(
+                      row_width(c) / (8 * height * group_channels) * 8 + c.Integer(0, 1), 1);
   const int64_t width = group_channels * height * length;
   const int64_t rows = RowCount(c, width);
   const int64_t groups = c.Size("groups", 1, std::clamp<int64_t>(rows, 1, 32));
@@ -128,6 +134,10 @@ REPRISE_CASES(GroupNorm, 130) {
   c.Run([&] { return ops::GroupNorm(c.stream(), y, x, groups, norm.Args()); });
   norm.Check(c, y, x.values, width, height * length);
 }
+
+REPRISE_CASES(GroupNorm, 130) { CheckGroupNorm(c, &RowWidth); }
+
+REPRISE_CASES(GroupNorm_Long, 40) { CheckGroupNorm(c, &LongRowWidth); }
 
 Numbers ReferenceSoftmax(Numbers logits, int64_t width) {
   for (auto row = logits.begin(); row != logits.end(); row += width) {
@@ -153,12 +163,13 @@ Shape SoftmaxShape(Case& c, int64_t width, bool causal) {
   return shape;
 }
 
-void CheckSoftmax(Case& c, bool masked) {
+void CheckSoftmax(Case& c, bool masked, int64_t (*row_width)(Case&) = &RowWidth) {
   const DType dtype = c.FloatType();
   ops::SoftmaxOptions options;
   options.scale = c.OneOf("scale", {1.0F, 0.125F, -1.5F});
   options.causal = masked && c.Flag("causal");
-  const int64_t width = options.causal && c.Flag("short") ? c.Width("width", 40, 200) : RowWidth(c);
+  const int64_t width =
+      options.causal && c.Flag("short") ? c.Width("width", 40, 200) : row_width(c);
   const Shape shape = SoftmaxShape(c, width, options.causal);
   // Round a mean of 200, powers overflow unless the highest logit is taken off.
   const double mean = c.OneOf("mean", {0.0, 200.0});
@@ -197,6 +208,8 @@ void CheckSoftmax(Case& c, bool masked) {
 }
 
 REPRISE_CASES(Softmax, 140) { CheckSoftmax(c, false); }
+
+REPRISE_CASES(Softmax_Long, 30) { CheckSoftmax(c, false, &LongRowWidth); }
 
 REPRISE_CASES(Softmax_Masked, 220) { CheckSoftmax(c, true); }
 
