@@ -30,6 +30,7 @@
 #include "reprise/ops/linear.h"
 #include "reprise/ops/norm.h"
 #include "reprise/ops/penalties.h"
+#include "reprise/ops/plan.h"
 #include "reprise/ops/recurrent.h"
 #include "reprise/ops/reduce.h"
 #include "reprise/ops/rope.h"

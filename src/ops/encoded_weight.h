@@ -18,6 +18,9 @@ inline int64_t MatrixRows(Dims shape) {
   return std::accumulate(shape.begin(), shape.end() - 1, int64_t{1}, std::multiplies<>());
 }
 
+// All but the pointers, for a shape that CanEncode and packs as well as trained weights do.
+backend::EncodedWeight DescribeEncoding(Dims shape, const WeightEncoding& encoding);
+
 // An absent weight for one that is null.
 const Weight& OrAbsent(const Weight* weight);
 

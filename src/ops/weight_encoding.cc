@@ -151,6 +151,10 @@ class WeightEncoder {
   backend::EncodedWeight encoded_;
 };
 
+backend::EncodedWeight DescribeEncoding(Dims shape, const WeightEncoding& encoding) {
+  return LayOut(shape, encoding).weight;
+}
+
 bool CanEncode(DType dtype, Dims shape, WeightFormat format) {
   const absl::StatusOr<size_t> bytes = ByteSize(dtype, shape);
   if (format == WeightFormat::kPlain || !IsFloat(dtype) || shape.size() < 2 || !bytes.ok() ||

@@ -6,14 +6,14 @@ target_compile_definitions(reprise_decode_fixtures INTERFACE
                            REPRISE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 reprise_add_test_program(reprise_decode_test
-  batching_test.cc config_test.cc ending_test.cc family_test.cc generate_test.cc load_test.cc
-  prefix_test.cc reference_test.cc spelling_test.cc submit_test.cc)
+  batching_test.cc config_test.cc ending_test.cc family_test.cc formats_test.cc generate_test.cc
+  load_test.cc prefix_test.cc quantised_test.cc reference_test.cc spelling_test.cc submit_test.cc)
 target_link_libraries(reprise_decode_test PRIVATE reprise_decode_fixtures)
 
 reprise_add_test(decode.config SUITE decode BACKENDS cpu
                  COMMAND reprise_decode_test --gtest_filter=Config.*)
 reprise_add_test(decode.engine SUITE decode BACKENDS cpu standin cuda
-                 COMMAND reprise_decode_test --gtest_filter=-Config.*:*Models*:*Famil*:Footprint.*:Every/*)
+                 COMMAND reprise_decode_test --gtest_filter=-Config.*:*Models*:*Famil*:Footprint.*:Every/*:Quantised.*)
 reprise_add_test(decode.families SUITE decode BACKENDS cpu standin cuda
                  COMMAND reprise_decode_test --gtest_filter=*Famil*-Every/*)
 reprise_add_test(decode.tiny_models SUITE decode BACKENDS cpu standin cuda
@@ -24,6 +24,8 @@ reprise_add_test(decode.footprint SUITE decode BACKENDS cpu cuda
                  COMMAND reprise_decode_test --gtest_filter=Footprint.*)
 reprise_add_test(decode.every_family SUITE decode BACKENDS cpu cuda
                  COMMAND reprise_decode_test --gtest_filter=Every/*)
+reprise_add_test(decode.quantised SUITE decode BACKENDS cpu cuda
+                 COMMAND reprise_decode_test --gtest_filter=Quantised.*)
 foreach(model smollm2 gpt2)
   reprise_add_test(decode.real_model.${model} SUITE decode BACKENDS cpu cuda
                    COMMAND reprise_decode_test --gtest_filter=RealModels.${model})

@@ -59,7 +59,7 @@ TEST(Config, ArithmeticThatIsNotUnderstoodIsRefusedByName) {
   } cases[] = {
       {"mamba", "", "mamba"},
       {"llama", R"("hidden_act": "relu2")", "relu2"},
-      {"llama", R"("quantization_config": {"quant_method": "awq"})", "quantization_config"},
+      {"llama", R"("quantization_config": {"quant_method": "fp8"})", "quantization_config"},
       {"llama", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
       {"llama", R"("rope_parameters": {"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
       {"llama", R"("rope_parameters": {"full_attention": {"rope_theta": 5}})", "full_attention"},

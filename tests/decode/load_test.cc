@@ -160,13 +160,13 @@ TEST(Load, ATiedHeadIsHeldOnce) {
 
 TEST(Footprint, StaysWithinFivePercentOfWeightsAndCache) {
   // The shape of SmolLM2-135M. The smaller the model, the more the pool's rounding counts.
-  decode::ModelConfig config = {"llama", 49152, 576, 1536, 30, 9, 3, 64, 300};
+  decode::ModelConfig config = {"llama", 49152, 576, 1536, 30, 9, 3, 64, 460};
   config.tied_head = true;
   const decode::Model model =
       ValueOf(decode::Model::Random(TestDevice(), config, Limits(1, DType::kBf16)));
   decode::Engine engine = ValueOf(decode::Engine::Create(model));
-  ASSERT_GT(290, model.plan().prefill_chunk);
-  ASSERT_OK(Complete(engine, Ask(Ids(290, 7), 5)).error);
+  ASSERT_GT(450, model.plan().prefill_chunk);
+  ASSERT_OK(Complete(engine, Ask(Ids(450, 7), 5)).error);
   const size_t needed = model.plan().weight_bytes + model.plan().kv_bytes;
   EXPECT_LE(TestDevice().pool().stats().peak_reserved_bytes, needed + needed / 20);
 }

@@ -132,6 +132,18 @@ void ExpectRealModelMatches(const std::string& name) {
     auto eager = ValueOf(decode::Engine::Create(model, {GraphMode::kOff, tokenizer}));
     EXPECT_EQ(Complete(eager, request).logprobs, completion.logprobs);
   }
+
+  const auto perplexity_in = [&](decode::WeightFormat format) {
+    decode::ModelOptions options = Limits(1, DType::kBf16);
+    options.max_context = expected.at("window");
+    options.weights = format;
+    const decode::Model model = ValueOf(decode::Model::Load(TestDevice(), *folder, options));
+    EXPECT_EQ(model.plan().weight_format, format);
+    return ValueOf(ValueOf(decode::Engine::Create(model)).Score(request.prompt_ids)).perplexity;
+  };
+  // Packing changes no weight, but other kernels may order the sums differently.
+  const double plain = perplexity_in(decode::WeightFormat::kPlain);
+  EXPECT_NEAR(perplexity_in(decode::WeightFormat::kPacked) / plain, 1, 1e-2);
 }
 
 TEST(RealModels, smollm2) { ExpectRealModelMatches("SmolLM2-135M-Instruct"); }

@@ -41,6 +41,7 @@ class StoredTensors {
   }
 
   void Add(const std::string& name, const StoredTensor& tensor) { tensors_[name] = tensor; }
+  void Clear() { tensors_.clear(); }
   void Erase(const std::string& name) { tensors_.erase(name); }
 
   // As one file, in place of any shards.

@@ -188,6 +188,25 @@ TEST_F(Tool, BenchAccountsForItsFigures) {
   EXPECT_EQ(line.at("token_hash"), bench("off").at("token_hash"));
 }
 
+TEST_F(Tool, TheWeightsFlagChoosesTheFormat) {
+  const TinyModel wider("qwen3");
+  const auto score = [&](const std::string& weights) {
+    return Json::parse(
+        RunProgram({REPRISE_TOOL, "perplexity", "--model", wider.path(), "--device",
+                    TestDevice().name(), "--prompt-ids", "1,2,3,4", "--weights", weights, "--json"})
+            .out);
+  };
+  const Json plain = score("plain");
+  const Json rounded = score("int8");
+  EXPECT_EQ(plain.at("weights"), "plain");
+  EXPECT_EQ(rounded.at("weights"), "int8");
+  EXPECT_NE(rounded.at("logprobs"), plain.at("logprobs"));
+  EXPECT_THAT(RunProgram(Command("perplexity", {"--text", "abc", "--weights", "int4"})).err,
+              HasSubstr("weights are plain, not int4"));
+  ExpectFailure(RunProgram(Command("perplexity", {"--text", "abc", "--weights", "packed"})), 1,
+                "use dtype bf16");
+}
+
 TEST_F(Tool, BenchRunsAMixedWorkload) {
   const auto bench = [&](const std::string& seed) {
     return RunJson("bench", {"--mixed", "--requests", "20", "--rate", "5000", "--batch", "4",

@@ -247,7 +247,7 @@ absl::Status RunBench(const BenchFlags& flags) {
   const std::vector<Arrival> arrivals = ArrivalsFor(flags);
   REPRISE_ASSIGN_OR_RETURN(const decode::Model model,
                            LoadBenchModel(flags, device, folder, arrivals));
-  NoteWeights(model);
+  flags.model.NoteWeights(model);
   std::vector<decode::Request> requests =
       RandomRequests(flags, arrivals, model.config().vocabulary);
   if (flags.mixed) {

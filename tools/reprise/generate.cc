@@ -160,7 +160,7 @@ absl::Status RunGenerate(const GenerateFlags& flags) {
   if (!flags.requests) REPRISE_RETURN_IF_ERROR(orders[0].error);
   REPRISE_ASSIGN_OR_RETURN(const decode::Model model, decode::Model::Load(device, folder, limits));
 
-  NoteWeights(model);
+  flags.model.NoteWeights(model);
   if (!model.defaults().ignored_settings.empty()) {
     PrintNote("note: decoding without these settings of the model, which are not implemented: " +
               absl::StrJoin(model.defaults().ignored_settings, ", "));

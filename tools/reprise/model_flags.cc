@@ -108,7 +108,20 @@ std::string DescribeTypes(const decode::Model& model) {
                       label == "plain" ? "" : " with " + label + " weights");
 }
 
-void NoteWeights(const decode::Model& model) {
+void ModelFlags::NoteWeights(const decode::Model& model) const {
+  if (options.weights && options.weights != model.plan().weight_format) {
+    PrintNote(absl::StrCat("note: the layers' weights are ", WeightsLabel(model), ", not ",
+                           decode::WeightFormatName(*options.weights), ": ",
+                           model.plan().weight_format == decode::WeightFormat::kPlain
+                               ? "their sizes or values do not suit that format"
+                               : "a quantised checkpoint keeps its own codes"));
+  }
+  if (const size_t bytes = model.plan().widened_bytes; bytes != 0) {
+    PrintNote(absl::StrFormat(
+        "note: %.1f MB of quantised weights are held as plain ones, since modules that share a "
+        "matrix are quantised differently; --weights int8 or int4 rounds them again",
+        bytes / 1e6));
+  }
   if (const size_t bytes = model.plan().packed_copy_bytes; bytes != 0) {
     PrintNote(absl::StrFormat(
         "note: keeping a lossless packed copy of the weights (%.1f MB), which small batches read "

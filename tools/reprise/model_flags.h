@@ -27,6 +27,9 @@ struct ModelFlags {
   decode::ModelOptions SizedFor(const decode::ModelConfig& config, std::vector<int64_t> lengths,
                                 int64_t batch) const;
 
+  // Tells stderr of any memory or format that the flags would not lead one to expect.
+  void NoteWeights(const decode::Model& model) const;
+
   std::string name;
   std::string device = "auto";
   GraphMode graphs = GraphMode::kAuto;
@@ -37,8 +40,6 @@ struct ModelFlags {
 std::string WeightsLabel(const decode::Model& model);
 // "bf16", or "bf16 with int4 weights".
 std::string DescribeTypes(const decode::Model& model);
-// Tells stderr of any memory or format that the flags would not lead one to expect.
-void NoteWeights(const decode::Model& model);
 
 }  // namespace reprise::tool
 

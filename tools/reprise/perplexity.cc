@@ -32,7 +32,7 @@ absl::Status RunPerplexity(const PerplexityFlags& flags) {
   const decode::ModelOptions limits = flags.model.SizedFor(
       config, {std::min(static_cast<int64_t>(ids.size()), flags.model.ContextLimit(config))}, 1);
   REPRISE_ASSIGN_OR_RETURN(const decode::Model model, decode::Model::Load(device, folder, limits));
-  NoteWeights(model);
+  flags.model.NoteWeights(model);
   REPRISE_ASSIGN_OR_RETURN(decode::Engine engine, decode::Engine::Create(model));
   REPRISE_ASSIGN_OR_RETURN(const decode::Scores scores, engine.Score(ids));
   if (flags.json) {

@@ -50,6 +50,18 @@ struct ExpertConfig {
   int64_t kept_groups = 1;
 };
 
+// How a quantised checkpoint stores its codes. GPTQ's first format holds each zero less one, and
+// the two tools that write it differ over a zero of 0: GPTQModel borrows from the next in the word.
+enum class CodeLayout : uint8_t { kAutoGptqV1, kGptqModelV1, kGptqV2, kAwq };
+
+// Each module's own tensors tell whether it is quantised, and with what bits and groups.
+struct QuantisationConfig {
+  CodeLayout layout = CodeLayout::kGptqV2;
+  int64_t group_size = 128;  // -1 for whole rows.
+  bool act_order = false;
+  std::string file_stem;  // What AutoGPTQ calls the weights' file in place of "model".
+};
+
 // A decoder's sizes and arithmetic. The defaults describe a Llama block.
 struct ModelConfig {
   LayerKind KindOf(int64_t layer) const {
@@ -92,6 +104,8 @@ struct ModelConfig {
   int64_t window = 0;  // The positions that a token sees, its own included.
   DeltaNetConfig delta_net = {};
   ExpertConfig experts = {};
+
+  std::optional<QuantisationConfig> quantisation = std::nullopt;
 };
 
 // Reads `folder`/config.json, with transformers' defaults for absent keys. A setting that changes

@@ -63,6 +63,7 @@ struct MemoryPlan {
   size_t kv_bytes_per_token = 0;  // Of the layers with attention.
   size_t weight_bytes = 0;
   size_t packed_copy_bytes = 0;  // The part of the weights that repeats plain ones.
+  size_t widened_bytes = 0;      // The part that is plain because its quantised modules disagree.
   size_t expert_bytes = 0;       // The part of the weights that a router chooses among.
   // What one token reads. Leaves out the experts not chosen, and tables of which it reads one row.
   size_t weight_bytes_per_step = 0;
@@ -71,6 +72,9 @@ struct MemoryPlan {
   size_t state_bytes = 0;  // The recurrent states of max_batch sequences.
   // An estimate: activations, logits and scratch, once a prompt has filled a prefill chunk.
   size_t working_bytes = 0;
+  // What a product with many rows decodes of an encoded weight at once. working_bytes counts it
+  // twice if a captured pass decodes too.
+  size_t decoding_bytes = 0;
 };
 
 // Copies share one set of immutable weights. Threads: any.
@@ -92,9 +96,9 @@ class Model {
   const MemoryPlan& plan() const;
   const GenerationDefaults& defaults() const { return defaults_; }
 
-  // The bytes that a decode step has to read for `batch` sequences of `context` tokens: weights,
-  // the cache within any window, and recurrent states. The experts that a batch shares count once,
-  // as if each token chose evenly and on its own.
+  // The bytes that a decode step has to read for `batch` sequences of `context` tokens: weights in
+  // the form that such a step reads, the cache within any window, and recurrent states. The experts
+  // that a batch shares count once, as if each token chose evenly and on its own.
   double BytesPerStep(int64_t batch, int64_t context) const;
 
  private:

@@ -22,8 +22,8 @@ namespace {
 
 constexpr char kHubConfigFile[] = "config.json";
 constexpr const char* kHubOptionalFiles[] = {"generation_config.json", "tokenizer.json",
-                                             "tokenizer_config.json", "special_tokens_map.json",
-                                             "chat_template.jinja"};
+                                             "tokenizer_config.json",  "special_tokens_map.json",
+                                             "chat_template.jinja",    "quantize_config.json"};
 
 // The hub's rule for "name" and "org/name".
 bool IsRepoName(const std::string& model) {

@@ -240,18 +240,23 @@ struct Checkpoint::State {
   std::map<std::string, TensorEntry> tensors;
 };
 
-absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& folder) {
+absl::StatusOr<Checkpoint> Checkpoint::Open(const std::string& folder,
+                                            const std::string& other_stem) {
   auto state = std::make_unique<State>();
   state->folder = folder;
-  const std::string index_path = folder + "/" + kWeightsIndexFile;
-  if (PathExists(folder + "/" + kWeightsFile)) {
-    REPRISE_RETURN_IF_ERROR(state->AddFile(kWeightsFile, {}));
-  } else if (PathExists(index_path)) {
-    REPRISE_RETURN_IF_ERROR(state->AddShards(index_path));
-  } else {
-    return NoWeightsError(folder);
+  std::vector<std::string> files = {kWeightsFile};
+  if (!other_stem.empty() && other_stem.find('/') == std::string::npos) {
+    files.push_back(other_stem + ".safetensors");
   }
-  return Checkpoint(std::move(state));
+  for (const std::string& file : files) {
+    const std::string path = absl::StrCat(folder, "/", file);
+    const std::string index_path = path + ".index.json";
+    if (!PathExists(path) && !PathExists(index_path)) continue;
+    REPRISE_RETURN_IF_ERROR(PathExists(path) ? state->AddFile(file, {})
+                                             : state->AddShards(index_path));
+    return Checkpoint(std::move(state));
+  }
+  return NoWeightsError(folder);
 }
 
 Checkpoint::Checkpoint(std::unique_ptr<State> state) : state_(std::move(state)) {}

@@ -30,8 +30,10 @@ struct StoredTensor {
 class Checkpoint {
  public:
   // Prefers model.safetensors to the index, as transformers does. kNotFound if the folder, its
-  // weights or a shard is missing; kBadFile if a file is malformed or cut off.
-  static absl::StatusOr<Checkpoint> Open(const std::string& folder);
+  // weights or a shard is missing; kBadFile if a file is malformed or cut off. Failing both, it
+  // tries the same names with `other_stem` in place of "model".
+  static absl::StatusOr<Checkpoint> Open(const std::string& folder,
+                                         const std::string& other_stem = "");
 
   Checkpoint(Checkpoint&&) noexcept;
   Checkpoint& operator=(Checkpoint&&) noexcept;

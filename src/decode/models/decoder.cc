@@ -53,7 +53,8 @@ class LayerPass {
 
  private:
   absl::Status Attention(const LayerWeights& layer, int64_t index) {
-    REPRISE_ASSIGN_OR_RETURN(const TensorView input, MixerInput(layer));
+    REPRISE_ASSIGN_OR_RETURN(const TensorView input,
+                             MixerInput(layer, AttentionInputWidth(config_)));
     const TensorView cache = memory_.kv_cache.view().Select(1, attention_layers_++);
     ops::AttentionArgs args;
     args.qkv = input.Slice(1, 0, QkvWidth(config_));
@@ -79,7 +80,7 @@ class LayerPass {
 
   absl::Status DeltaNet(const LayerWeights& layer) {
     const DeltaNetConfig& delta = config_.delta_net;
-    REPRISE_ASSIGN_OR_RETURN(const TensorView input, MixerInput(layer));
+    REPRISE_ASSIGN_OR_RETURN(const TensorView input, MixerInput(layer, DeltaNetInputWidth(delta)));
     int64_t column = 0;
     const auto next_columns = [&](int64_t width) {
       return input.Slice(1, std::exchange(column, column + width), width);
@@ -137,17 +138,23 @@ class LayerPass {
     args.shared_down = &layer.mlp.output.weight;
     args.shared_gate = &layer.shared_gate;
     args.residual = residual_;
-    if (index + 1 < config_.layers) args.upcoming = &weights_.layers[index + 1].mixer_input.weight;
+    if (index + 1 < config_.layers) {
+      args.upcoming = &weights_.layers[index + 1].mixer_inputs[0].weight;
+    }
     return ops::MixtureOfExperts(stream_, residual_, residual_, args);
   }
 
-  absl::StatusOr<TensorView> MixerInput(const LayerWeights& layer) const {
-    const ops::Weight& weight = layer.mixer_input.weight;
-    const TensorView input = Matrix(activations_.mixer_input, weight.shape()[0]);
+  absl::StatusOr<TensorView> MixerInput(const LayerWeights& layer, int64_t width) const {
+    const TensorView input = Matrix(activations_.mixer_input, width);
     ops::LinearOptions options;
     options.norm = NormOf(config_, layer.mixer_norm);
-    options.bias = &layer.mixer_input.bias;
-    REPRISE_RETURN_IF_ERROR(ops::Linear(stream_, input, residual_, weight, options));
+    int64_t column = 0;
+    for (const Affine& projection : layer.mixer_inputs) {
+      const TensorView some = input.Slice(1, column, projection.weight.shape()[0]);
+      options.bias = &projection.bias;
+      REPRISE_RETURN_IF_ERROR(ops::Linear(stream_, some, residual_, projection.weight, options));
+      column += some.dim(1);
+    }
     return input;
   }
 

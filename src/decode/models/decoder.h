@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "decode/models/step_reads.h"
 #include "decode/models/weights.h"
 #include "reprise/decode/model.h"
 #include "reprise/stream.h"
@@ -47,12 +48,18 @@ struct PassInputs {
 // Its methods only enqueue, so they can be captured. Threads: any.
 class Decoder {
  public:
-  Decoder(Device device, ModelConfig config, const MemoryPlan& plan, DecoderWeights weights)
-      : device_(device), config_(std::move(config)), plan_(plan), weights_(std::move(weights)) {}
+  Decoder(Device device, ModelConfig config, const MemoryPlan& plan, StepReads reads,
+          DecoderWeights weights)
+      : device_(device),
+        config_(std::move(config)),
+        plan_(plan),
+        reads_(std::move(reads)),
+        weights_(std::move(weights)) {}
 
   Device device() const { return device_; }
   const ModelConfig& config() const { return config_; }
   const MemoryPlan& plan() const { return plan_; }
+  const StepReads& reads() const { return reads_; }
 
   absl::StatusOr<Activations> AllocateActivations(StreamView stream, int64_t rows) const;
   absl::StatusOr<SequenceMemory> AllocateSequenceMemory(StreamView stream) const;
@@ -69,6 +76,7 @@ class Decoder {
   Device device_;
   ModelConfig config_;
   MemoryPlan plan_;
+  StepReads reads_;
   DecoderWeights weights_;
 };
 

@@ -12,8 +12,9 @@ namespace reprise::decode {
 // Sets each spec's encoding, for options whose dtype is set.
 absl::Status ChooseEncodings(const ModelOptions& options, std::vector<WeightSpec>& specs);
 
-// Whether a step would read less with a packed copy of this weight.
-bool GainsFromPackedCopy(const WeightSpec& spec, DType dtype);
+// Whether a step of one sequence would read a packed copy of this weight, if it had one.
+bool GainsFromPackedCopy(Device device, const ModelConfig& config, const WeightSpec& spec,
+                         DType dtype);
 
 }  // namespace reprise::decode
 

@@ -9,7 +9,6 @@
 #include "absl/strings/str_format.h"
 #include "decode/models/encodings.h"
 #include "decode/models/sizes.h"
-#include "reprise/ops/inventory.h"
 #include "reprise/ops/penalties.h"
 
 namespace reprise::decode {
@@ -25,33 +24,57 @@ absl::Status CheckLimit(const char* name, int64_t value, int64_t least, int64_t 
   return Error(Code::kInvalidArgument, name, " is ", value, ", but must be from 1 to ", most);
 }
 
-// A GPU's BLAS takes up to this as scratch, whatever the rows.
-size_t WorkspaceBytes(Device device) {
-  return device.Supports(Feature::kHostAddressable) ? 0 : size_t{4} << 20;
-}
+// What the dense products of a pass take from the pool, apart from decoded weights.
+struct ProductScratch {
+  size_t fixed = 0;  // Such as BLAS's workspace.
+  size_t per_row = 0;
+};
 
-// Whether a GPU's wide gated product keeps its sums in registers.
-bool FusesGate(Device device, const ModelConfig& config, DType dtype) {
-  if (device.Supports(Feature::kHostAddressable) || dtype == DType::kF32 || !config.gated_mlp ||
-      (config.hidden | WidestActivations(config).mlp) % 8 != 0) {
-    return false;
+ProductScratch AskProductScratch(Device device, const ModelConfig& config, DType dtype) {
+  constexpr int64_t kRows = 1024;
+  const ActivationWidths widths = WidestActivations(config);
+  const ops::ProductShape products[] = {
+      {dtype, config.hidden, widths.mixer_input, false, config.qkv_bias},
+      {dtype, widths.mixer_output, config.hidden, false, config.output_bias},
+      {dtype, config.hidden, (config.gated_mlp ? 2 : 1) * widths.mlp, config.gated_mlp,
+       config.mlp_bias},
+      {dtype, widths.mlp, config.hidden, false, config.mlp_bias},
+      {dtype, config.hidden, config.vocabulary}};
+  ProductScratch scratch;
+  for (const ops::ProductShape& product : products) {
+    const auto bytes_for = [&](int64_t rows) {
+      return ops::PlanProduct(device, product, rows).value_or(ops::ProductPlan()).scratch_bytes;
+    };
+    const size_t once = bytes_for(kRows);
+    const size_t growth = std::max(bytes_for(2 * kRows), once) - once;
+    scratch.fixed = std::max(scratch.fixed, once - std::min(growth, once));
+    // The head never has as many rows as a pass.
+    if (&product != std::end(products) - 1)
+      scratch.per_row = std::max(scratch.per_row, growth / kRows);
   }
-  const auto kernels = ops::ListOperatorKernels(device);
-  return kernels.ok() && std::any_of(kernels->begin(), kernels->end(), [](const auto& kernel) {
-           return absl::string_view(kernel.name) == "Linear (prefill)" &&
-                  kernel.kind == ops::KernelKind::kTuned;
-         });
+  return scratch;
 }
 
-// One row's share of each buffer of a pass: the activations, and then operators' scratch.
-std::array<size_t, 6> PassBytesPerRow(const ModelConfig& config, DType dtype, bool fuses_gate) {
+// The most that any product decodes at once, in a pass of so many rows and rows of logits.
+size_t MostDecodedBytes(Device device, const ModelConfig& config,
+                        const std::vector<WeightSpec>& specs, DType dtype, int64_t rows,
+                        int64_t logit_rows) {
+  size_t most = 0;
+  for (const WeightSpec& spec : specs) {
+    if (!spec.is_product()) continue;
+    const auto plan = ops::PlanProduct(device, ProductOf(config, spec, dtype),
+                                       spec.role == WeightRole::kHead ? logit_rows : rows);
+    if (plan.ok()) most = std::max(most, plan->decoding_bytes);
+  }
+  return most;
+}
+
+// One row's share of each buffer of a pass: the activations, a normalised input, and operators'
+// scratch, of which the dense products take `scratch`.
+std::array<size_t, 6> PassBytesPerRow(const ModelConfig& config, DType dtype, size_t scratch) {
   const ActivationWidths widths = WidestActivations(config);
   const LayerCounts counts = CountLayers(config);
   const size_t element = SizeOf(dtype);
-  // An unfused Linear takes its normalised input and f32 sums from the pool.
-  const int64_t mlp_sums =
-      fuses_gate ? 0 : std::max(config.hidden, (config.gated_mlp ? 2 : 1) * widths.mlp);
-  size_t scratch = sizeof(float) * std::max(mlp_sums, config.qkv_bias ? widths.mixer_input : 0);
   if (counts.experts > 0) {
     // Each choice has a copy of its input, which its output replaces, and its inner values.
     const ExpertConfig& experts = config.experts;
@@ -68,9 +91,9 @@ std::array<size_t, 6> PassBytesPerRow(const ModelConfig& config, DType dtype, bo
           widths.mlp * element,    config.hidden * element,      scratch};
 }
 
-size_t PassPackedBytes(const ModelConfig& config, DType dtype, bool fuses_gate, int64_t rows) {
+size_t PassPackedBytes(const ModelConfig& config, DType dtype, size_t scratch, int64_t rows) {
   size_t bytes = 0;
-  for (const size_t row_bytes : PassBytesPerRow(config, dtype, fuses_gate)) {
+  for (const size_t row_bytes : PassBytesPerRow(config, dtype, scratch)) {
     bytes += PackedBytes(rows * row_bytes);
   }
   return bytes;
@@ -139,16 +162,30 @@ void GrowKvCache(Device device, int64_t most_pages, size_t available, MemoryPlan
 }
 
 // Depends on the memory that the rest leaves.
-void PlanPasses(Device device, const ModelConfig& config, int64_t chunk, int64_t most_pages,
-                size_t available, MemoryPlan& plan) {
-  const auto buffers = PassBytesPerRow(config, plan.dtype, FusesGate(device, config, plan.dtype));
+void PlanPasses(Device device, const ModelConfig& config, const std::vector<WeightSpec>& specs,
+                int64_t chunk, int64_t most_pages, size_t available, MemoryPlan& plan) {
+  const ProductScratch scratch = AskProductScratch(device, config, plan.dtype);
+  const auto buffers = PassBytesPerRow(config, plan.dtype, scratch.per_row);
   const size_t row_bytes = std::accumulate(buffers.begin(), buffers.end(), size_t{0});
-  const size_t workspace = WorkspaceBytes(device);
+  const size_t workspace = scratch.fixed;
+  const size_t logits_bytes = config.vocabulary * sizeof(float);
+  plan.scoring_chunk = RowsWithin(plan.weight_bytes / 100, logits_bytes, 8, 256);
+  // Eager passes take it from the pool, and captured ones again from the graphs' arena.
+  const auto decoding_bytes = [&](int64_t prefill_rows) {
+    const int64_t rows = std::max(prefill_rows, plan.max_batch);
+    const int64_t captured = device.Supports(Feature::kHostAddressable) ? plan.max_batch : rows;
+    return std::pair(MostDecodedBytes(device, config, specs, plan.dtype, rows,
+                                      std::max(plan.scoring_chunk, plan.max_batch)),
+                     MostDecodedBytes(device, config, specs, plan.dtype, captured, plan.max_batch));
+  };
   if (chunk == 0) {
     // The rest of the 5% that may be spent beyond weights and cache goes to the pool's rounding.
-    size_t budget = std::max(plan.weight_bytes / 42, workspace);
+    // A CPU's workspace grows with its threads, which is no reason for shorter chunks.
+    const bool is_cpu = device.Supports(Feature::kHostAddressable);
+    size_t budget =
+        is_cpu ? plan.weight_bytes / 64 + workspace : std::max(plan.weight_bytes / 42, workspace);
     // A GPU needs long chunks to be busy, so it gets all that the rounding is known to leave.
-    if (!device.Supports(Feature::kHostAddressable) && available > plan.total_bytes()) {
+    if (!is_cpu && available > plan.total_bytes()) {
       constexpr size_t kRounding = size_t{8} << 20;
       MemoryPlan grown = plan;
       GrowKvCache(device, most_pages, available, grown);
@@ -156,37 +193,46 @@ void PlanPasses(Device device, const ModelConfig& config, int64_t chunk, int64_t
           std::max((grown.weight_bytes + grown.kv_bytes) / 24, kRounding) - kRounding;
       budget = std::max(budget, std::min(share, (available - plan.total_bytes()) / 8));
     }
-    chunk = RowsWithin(budget - workspace, row_bytes, 64, 2048);
+    budget -= workspace;
+    chunk = RowsWithin(budget, row_bytes, 64, 2048);
+    // Every pass decodes all the weights again, so short chunks would cost too much time.
+    const auto [eager, captured] = decoding_bytes(chunk);
+    chunk = std::max(RowsWithin(budget - std::min(budget, eager + captured), row_bytes, 64, 2048),
+                     std::min<int64_t>(chunk, 512));
   }
   plan.prefill_chunk = std::min(chunk, plan.max_batch * plan.max_context);
-  const size_t logits_bytes = config.vocabulary * sizeof(float);
-  plan.scoring_chunk = RowsWithin(plan.weight_bytes / 100, logits_bytes, 8, 256);
+  const auto [eager, captured] = decoding_bytes(plan.prefill_chunk);
+  plan.decoding_bytes = eager;
   // A row of the batch has logits, token counts, and a page table for steps and one for prompts.
   const size_t batch_row_bytes = row_bytes + logits_bytes + TokenCountBytes(config) +
                                  2 * PageTableWidth(plan) * sizeof(int32_t);
   plan.working_bytes = plan.prefill_chunk * row_bytes + plan.max_batch * batch_row_bytes +
-                       plan.scoring_chunk * logits_bytes + workspace;
+                       plan.scoring_chunk * logits_bytes + workspace + eager + captured;
 }
 
 // The copy comes last and from what is left over, so nothing else is the smaller for it.
-void PlanPackedCopy(const std::vector<WeightSpec>& specs, size_t available, MemoryPlan& plan) {
+void PlanPackedCopy(Device device, const ModelConfig& config, const std::vector<WeightSpec>& specs,
+                    size_t available, MemoryPlan& plan) {
   size_t bytes = 0;
   for (const WeightSpec& spec : specs) {
-    if (GainsFromPackedCopy(spec, plan.dtype))
-      bytes += spec.bytes(plan.dtype, {WeightFormat::kPacked});
+    if (!GainsFromPackedCopy(device, config, spec, plan.dtype)) continue;
+    bytes += spec.bytes(plan.dtype, {WeightFormat::kPacked});
   }
   if (bytes > (available - plan.total_bytes()) / 2) return;
   plan.packed_copy_bytes = bytes;
   plan.weight_bytes += bytes;
 }
 
-absl::Status CheckPlanFits(Device device, const MemoryPlan& plan, size_t available) {
+absl::Status CheckPlanFits(Device device, const ModelOptions& options, const MemoryPlan& plan,
+                           size_t available) {
   if (plan.total_bytes() <= available) return absl::OkStatus();
   const char* advice = "use a smaller model, or a device with more memory free";
   if (plan.weight_bytes < available) {
     advice = "lower max_context, kv_memory or the batch size";
   } else if (plan.dtype == DType::kF32) {
     advice = "use dtype bf16, a smaller model, or a device with more memory free";
+  } else if (options.weights != WeightFormat::kInt4) {
+    advice = "use int8 or int4 weights, a smaller model, or a device with more memory free";
   }
   const std::string states =
       plan.state_bytes == 0 ? "" : absl::StrCat(", recurrent states ", plan.state_bytes);
@@ -200,7 +246,7 @@ absl::Status CheckPlanFits(Device device, const MemoryPlan& plan, size_t availab
 
 absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
                                       const std::vector<WeightSpec>& specs,
-                                      const ModelOptions& options) {
+                                      const ModelOptions& options, size_t available) {
   // RoPE is defined at any position, but a learned table ends.
   const int64_t reach = config.rope ? kMaxContext : std::min(config.context, kMaxContext);
   REPRISE_RETURN_IF_ERROR(CheckLimit("max_context", options.max_context, 0, reach));
@@ -215,67 +261,47 @@ absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
                                               : std::min(config.context, kDefaultContextLimit);
   PlanWeights(config, specs, plan);
   REPRISE_ASSIGN_OR_RETURN(const int64_t most_pages, PlanSequences(config, options, plan));
-  REPRISE_ASSIGN_OR_RETURN(const size_t available, device.FreeMemory());
-  PlanPasses(device, config, options.prefill_chunk, most_pages, available, plan);
-  REPRISE_RETURN_IF_ERROR(CheckPlanFits(device, plan, available));
+  PlanPasses(device, config, specs, options.prefill_chunk, most_pages, available, plan);
+  REPRISE_RETURN_IF_ERROR(CheckPlanFits(device, options, plan, available));
   GrowKvCache(device, most_pages, available, plan);
   if (!options.weights && !device.Supports(Feature::kHostAddressable)) {
-    PlanPackedCopy(specs, available, plan);
+    PlanPackedCopy(device, config, specs, available, plan);
   }
   return plan;
 }
 
-void CountMadeWeights(const ModelConfig& config, const std::vector<WeightSpec>& specs,
+void CountMadeWeights(const std::vector<WeightSpec>& specs, const StepReads& reads,
                       MemoryPlan& plan) {
   plan.weight_bytes = plan.packed_copy_bytes = 0;
+  plan.weight_bytes_per_step = std::llround(reads.WeightBytes(1));
   for (const WeightSpec& spec : specs) {
     const ops::Weight& weight = *spec.target;
-    const size_t encoded = weight.encoded_memory().size();
     plan.weight_bytes += weight.bytes();
+    if (spec.is_widened) plan.widened_bytes += spec.bytes(plan.dtype);
+    if (spec.use == WeightUse::kChosenExperts) plan.expert_bytes += weight.bytes();
     if (weight.has_plain_copy()) {
-      plan.packed_copy_bytes += encoded;
+      plan.packed_copy_bytes += weight.encoded_memory().size();
     } else if (spec.role == WeightRole::kProjection) {
       plan.weight_format = std::max(plan.weight_format, weight.format());
-    }
-    const size_t bytes = encoded != 0 ? encoded : weight.bytes();
-    if (spec.use == WeightUse::kWhole) plan.weight_bytes_per_step += bytes;
-    if (spec.use == WeightUse::kChosenExperts) {
-      plan.expert_bytes += bytes;
-      plan.weight_bytes_per_step += bytes / config.experts.count * config.experts.per_token;
     }
   }
 }
 
 size_t EnginePackedBytes(const ModelConfig& config, const MemoryPlan& plan) {
-  size_t bytes = PackedBytes(plan.kv_bytes) +
-                 PackedBytes(plan.max_batch * config.vocabulary * sizeof(float)) +
-                 PackedBytes(plan.max_batch * TokenCountBytes(config)) +
-                 PassPackedBytes(config, plan.dtype, /*fuses_gate=*/false, plan.max_batch);
+  // A step may have too few rows for the kernels that keep their sums in registers.
+  const int64_t mlp_outputs = (config.gated_mlp ? 2 : 1) * WidestActivations(config).mlp;
+  const size_t sums_bytes = sizeof(float) * std::max(config.hidden, mlp_outputs);
+  size_t bytes =
+      PackedBytes(plan.kv_bytes) + PackedBytes(plan.max_batch * config.vocabulary * sizeof(float)) +
+      PackedBytes(plan.max_batch * TokenCountBytes(config)) + PackedBytes(plan.decoding_bytes) +
+      PassPackedBytes(config, plan.dtype, sums_bytes, plan.max_batch);
   for (const size_t state : StateBytes(config)) bytes += PackedBytes(plan.max_batch * state);
   return bytes;
 }
 
 size_t PrefillPackedBytes(Device device, const ModelConfig& config, DType dtype, int64_t rows) {
-  return PassPackedBytes(config, dtype, FusesGate(device, config, dtype), rows) +
-         WorkspaceBytes(device);
-}
-
-double StepBytes(const ModelConfig& config, const MemoryPlan& plan, int64_t batch,
-                 int64_t context) {
-  const LayerCounts counts = CountLayers(config);
-  const int64_t positions = (counts.attention - counts.windowed) * context +
-                            counts.windowed * std::min(context, config.window);
-  const size_t sequence_bytes =
-      positions * 2 * KeyWidth(config) * SizeOf(plan.dtype) + plan.state_bytes / plan.max_batch;
-  double bytes = static_cast<double>(plan.weight_bytes_per_step) +
-                 static_cast<double>(batch) * static_cast<double>(sequence_bytes);
-  if (counts.experts > 0) {
-    const double chosen_by_one =
-        static_cast<double>(config.experts.per_token) / static_cast<double>(config.experts.count);
-    const double chosen_by_any = 1 - std::pow(1 - chosen_by_one, batch);
-    bytes += static_cast<double>(plan.expert_bytes) * (chosen_by_any - chosen_by_one);
-  }
-  return bytes;
+  const ProductScratch scratch = AskProductScratch(device, config, dtype);
+  return PassPackedBytes(config, dtype, scratch.per_row, rows) + PackedBytes(scratch.fixed);
 }
 
 }  // namespace reprise::decode

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "decode/models/step_reads.h"
 #include "decode/models/weights.h"
 #include "reprise/decode/model.h"
 
@@ -22,22 +23,19 @@ inline size_t PackedBytes(size_t bytes) {
 }
 
 // Checks `options`, whose dtype must be set, and fills in their defaults. kOutOfMemory, with the
-// bytes needed and available, unless the plan fits what the device has free.
+// bytes needed and available, unless the plan fits.
 absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
                                       const std::vector<WeightSpec>& specs,
-                                      const ModelOptions& options);
+                                      const ModelOptions& options, size_t available);
 
 // Replaces the plan's figures for the weights with what they came to, once they are made.
-void CountMadeWeights(const ModelConfig& config, const std::vector<WeightSpec>& specs,
+void CountMadeWeights(const std::vector<WeightSpec>& specs, const StepReads& reads,
                       MemoryPlan& plan);
 
 // The ranges that hold an engine's large buffers and its operators' scratch: what it always has,
 // and what a prefill of `rows` adds. Without them, the pool would round each up on its own.
 size_t EnginePackedBytes(const ModelConfig& config, const MemoryPlan& plan);
 size_t PrefillPackedBytes(Device device, const ModelConfig& config, DType dtype, int64_t rows);
-
-// See Model::BytesPerStep.
-double StepBytes(const ModelConfig& config, const MemoryPlan& plan, int64_t batch, int64_t context);
 
 }  // namespace reprise::decode
 

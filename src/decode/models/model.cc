@@ -23,16 +23,18 @@ using MakeWeight =
     absl::FunctionRef<absl::StatusOr<ops::Weight>(StreamView, const WeightSpec&, DType)>;
 
 // A weight that gets no copy for lack of memory is only the slower for it.
-absl::Status AddPackedCopies(StreamView stream, const std::vector<WeightSpec>& specs, DType dtype) {
+absl::Status AddPackedCopies(StreamView stream, const ModelConfig& config,
+                             const std::vector<WeightSpec>& specs, DType dtype) {
   size_t range = 0;
+  std::vector<ops::Weight*> weights;
   for (const WeightSpec& spec : specs) {
-    if (GainsFromPackedCopy(spec, dtype))
-      range += PackedBytes(spec.bytes(dtype, {WeightFormat::kPacked}));
+    if (!GainsFromPackedCopy(stream.device(), config, spec, dtype)) continue;
+    range += PackedBytes(spec.bytes(dtype, {WeightFormat::kPacked}));
+    weights.push_back(spec.target);
   }
   absl::Status status = stream.device().pool().Reserve(range);
-  for (const WeightSpec& spec : specs) {
-    if (status.ok() && GainsFromPackedCopy(spec, dtype))
-      status = spec.target->AddPackedCopy(stream);
+  for (ops::Weight* weight : weights) {
+    if (status.ok()) status = weight->AddPackedCopy(stream);
   }
   return CodeOf(status) == Code::kOutOfMemory ? absl::OkStatus() : status;
 }
@@ -49,7 +51,8 @@ absl::StatusOr<std::shared_ptr<const Decoder>> BuildDecoder(
   // A first capture may try graphs out on the device, which needs memory that the model will fill.
   Graph::Capture(stream, [] { return absl::OkStatus(); }).IgnoreError();
   REPRISE_RETURN_IF_ERROR(device.pool().Trim());
-  REPRISE_ASSIGN_OR_RETURN(MemoryPlan plan, PlanMemory(device, config, specs, options));
+  REPRISE_ASSIGN_OR_RETURN(const size_t available, device.FreeMemory());
+  REPRISE_ASSIGN_OR_RETURN(MemoryPlan plan, PlanMemory(device, config, specs, options, available));
 
   size_t packed_bytes = PackedBytes(plan.rope_bytes);
   for (const WeightSpec& spec : specs) packed_bytes += PackedBytes(spec.bytes(plan.dtype));
@@ -64,10 +67,12 @@ absl::StatusOr<std::shared_ptr<const Decoder>> BuildDecoder(
     REPRISE_ASSIGN_OR_RETURN(*spec.target, make(stream, spec, spec.dtype(plan.dtype)));
   }
   if (plan.packed_copy_bytes != 0) {
-    REPRISE_RETURN_IF_ERROR(AddPackedCopies(stream, specs, plan.dtype));
+    REPRISE_RETURN_IF_ERROR(AddPackedCopies(stream, config, specs, plan.dtype));
   }
-  CountMadeWeights(config, specs, plan);
-  return std::make_shared<const Decoder>(device, config, plan, std::move(weights));
+  StepReads reads(device, config, specs, plan.dtype);
+  CountMadeWeights(specs, reads, plan);
+  return std::make_shared<const Decoder>(device, config, plan, std::move(reads),
+                                         std::move(weights));
 }
 
 // Each block of a weight has a seed of its own, so that values do not depend on how many rows are
@@ -103,11 +108,16 @@ absl::StatusOr<std::shared_ptr<const Decoder>> LoadDecoder(Device device, const 
                                                            ModelOptions options) {
   REPRISE_RETURN_IF_ERROR(Annotate(CheckSizes(config), folder));
   REPRISE_ASSIGN_OR_RETURN(const Family* family, FindFamily(config.family));
-  REPRISE_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(folder));
+  REPRISE_ASSIGN_OR_RETURN(
+      const Checkpoint checkpoint,
+      Checkpoint::Open(folder, config.quantisation ? config.quantisation->file_stem : ""));
   TensorNames names = family->tensor_names();
   REPRISE_RETURN_IF_ERROR(AdaptToCheckpoint(checkpoint, names, config));
   DecoderWeights weights;
-  std::vector<WeightSpec> specs = ListWeights(config, names, weights);
+  CodedModules coded(checkpoint, config);
+  absl::StatusOr<std::vector<WeightSpec>> listed = ListWeights(config, names, weights, &coded);
+  REPRISE_RETURN_IF_ERROR(Annotate(listed.status(), folder));
+  std::vector<WeightSpec>& specs = *listed;
   REPRISE_RETURN_IF_ERROR(Annotate(CheckTensors(checkpoint, specs), folder));
 
   REPRISE_ASSIGN_OR_RETURN(const StoredTensor embedding, checkpoint.Find(specs[0].parts[0].name));
@@ -137,7 +147,8 @@ absl::StatusOr<Model> Model::Random(Device device, const ModelConfig& config,
   REPRISE_RETURN_IF_ERROR(CheckSizes(config));
   REPRISE_ASSIGN_OR_RETURN(const Family* family, FindFamily(config.family));
   DecoderWeights weights;
-  const std::vector<WeightSpec> specs = ListWeights(config, family->tensor_names(), weights);
+  REPRISE_ASSIGN_OR_RETURN(const std::vector<WeightSpec> specs,
+                           ListWeights(config, family->tensor_names(), weights));
   ModelOptions settled = options;
   settled.dtype = options.dtype.value_or(config.dtype.value_or(DType::kBf16));
   uint64_t seed = 0;
@@ -158,7 +169,7 @@ const ModelConfig& Model::config() const { return decoder_->config(); }
 const MemoryPlan& Model::plan() const { return decoder_->plan(); }
 
 double Model::BytesPerStep(int64_t batch, int64_t context) const {
-  return StepBytes(config(), plan(), batch, context);
+  return decoder_->reads().WeightBytes(batch) + SequenceBytes(config(), plan(), batch, context);
 }
 
 }  // namespace reprise::decode

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "decode/models/family.h"
+#include "decode/models/quantisation_config.h"
 #include "reprise/decode/config.h"
 
 namespace reprise::decode {
@@ -18,9 +19,6 @@ std::optional<DType> ReadDeclaredDType(ConfigReader& reader) {
 
 // Settings that transformers honours in any family.
 void RefuseOtherArithmetic(ConfigReader& reader) {
-  if (reader.Has("quantization_config")) {
-    reader.Refuse("quantization_config", "use the model's f32, f16 or bf16 checkpoint");
-  }
   const Json none = Json::object();
   if (!reader.Get("per_layer_config", &none)->empty()) {
     reader.Refuse("per_layer_config", "use a model whose layers are all alike");
@@ -74,6 +72,7 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::string& folder) {
   REPRISE_RETURN_IF_ERROR(json.status());
   absl::StatusOr<ModelConfig> config = ParseModelConfig(*json);
   if (!config.ok()) return Annotate(config.status(), path);
+  REPRISE_ASSIGN_OR_RETURN(config->quantisation, ReadQuantisationConfig(folder, *json));
   return config;
 }
 

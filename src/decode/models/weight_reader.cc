@@ -5,9 +5,9 @@
 #include <string>
 #include <utility>
 
-#include "absl/base/casts.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "decode/models/config_reader.h"
 #include "reprise/copy.h"
 #include "reprise/ops/convert.h"
@@ -20,14 +20,6 @@ constexpr size_t kChunkBytes = ConfigReader::kMaxSize * sizeof(float);
 // Under 1 MiB, so that the pool does not take it from the range reserved for the weights.
 constexpr size_t kConversionBytes = size_t{768} << 10;
 constexpr size_t kStagingSlots = 2;
-
-float StoredValue(DType dtype, const char* element) {
-  uint32_t bits = 0;
-  std::memcpy(&bits, element, SizeOf(dtype));
-  if (dtype != DType::kF16) return absl::bit_cast<float>(dtype == DType::kBf16 ? bits << 16 : bits);
-  // Moves the fields to f32's places, then corrects the exponent's bias.
-  return absl::bit_cast<float>((bits & 0x8000U) << 16 | (bits & 0x7fffU) << 13) * 0x1p112F;
-}
 
 absl::StatusOr<bool> HoldSameValues(const Checkpoint& checkpoint, const StoredTensor& a,
                                     const StoredTensor& b) {
@@ -56,7 +48,14 @@ absl::StatusOr<bool> HoldSameValues(const Checkpoint& checkpoint, const StoredTe
 }
 
 absl::Status CheckPart(const Checkpoint& checkpoint, const WeightPart& part) {
+  if (part.codes) return absl::OkStatus();
   if (!checkpoint.Contains(part.name)) {
+    if (const std::string codes = absl::StrCat(absl::StripSuffix(part.name, ".weight"), ".qweight");
+        checkpoint.Contains(codes)) {
+      return Error(
+          Code::kUnsupported, "tensor ", codes, " is quantised, which is not supported for ",
+          "embeddings or stacked experts; use a checkpoint that quantises only linear layers");
+    }
     return Error(Code::kNotFound, "tensor ", part.name,
                  " is missing; check that config.json and the weights are from the same model");
   }
@@ -109,6 +108,7 @@ absl::Status AdaptToCheckpoint(const Checkpoint& checkpoint, TensorNames& names,
   }
   const std::string head_name = names.head + ".weight";
   const std::string embedding_name = names.prefix + names.embedding + ".weight";
+  if (checkpoint.Contains(names.head + ".qweight")) config.tied_head = false;
   if (!config.tied_head || !checkpoint.Contains(head_name)) return absl::OkStatus();
   if (!checkpoint.Contains(embedding_name)) {
     names.embedding_is_head = true;
@@ -131,9 +131,45 @@ absl::Status CheckTensors(const Checkpoint& checkpoint, const std::vector<Weight
 
 absl::StatusOr<ops::Weight> WeightReader::Read(StreamView stream, const WeightSpec& spec,
                                                DType dtype) {
+  if (spec.keeps_codes) {
+    const std::vector<int32_t>& order = spec.parts[0].codes->order;
+    return ops::Weight::FromCodes(
+        stream, dtype, spec.shape, spec.encoding,
+        [&](BufferView codes, BufferView sides) { return FillPlanes(stream, spec, codes, sides); },
+        spec.needs_column_order ? absl::MakeSpan(order) : absl::Span<const int32_t>());
+  }
   return CreateWeight(stream, spec, dtype, [&](int64_t first_row, const TensorView& rows) {
     return Fill(stream, spec, first_row, rows);
   });
+}
+
+absl::Status WeightReader::FillPlanes(StreamView stream, const WeightSpec& spec, BufferView codes,
+                                      BufferView sides) {
+  const size_t code_bytes = codes.size() / spec.rows();
+  const size_t side_bytes = sides.size() / spec.rows();
+  const auto step = static_cast<int64_t>(kChunkBytes / code_bytes);
+  std::vector<uint32_t> side_words;
+  int64_t row = 0;
+  for (const WeightPart& part : spec.parts) {
+    for (int64_t first = 0; first < part.rows; first += step) {
+      const int64_t count = std::min(step, part.rows - first);
+      side_words.resize(count * side_bytes / sizeof(uint32_t));
+      const auto write_codes = [&](void* out) {
+        return code_reader_.ReadPlanes(part, first, count, spec.encoding,
+                                       static_cast<uint32_t*>(out), side_words.data());
+      };
+      const auto write_sides = [&](void* out) {
+        std::memcpy(out, side_words.data(), count * side_bytes);
+        return absl::OkStatus();
+      };
+      REPRISE_RETURN_IF_ERROR(
+          Transfer(stream, codes.Slice(row * code_bytes, count * code_bytes), write_codes));
+      REPRISE_RETURN_IF_ERROR(
+          Transfer(stream, sides.Slice(row * side_bytes, count * side_bytes), write_sides));
+      row += count;
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status WeightReader::Fill(StreamView stream, const WeightSpec& spec, int64_t first_row,
@@ -144,17 +180,32 @@ absl::Status WeightReader::Fill(StreamView stream, const WeightSpec& spec, int64
     const int64_t from = std::max(part_start, first_row);
     const int64_t to = std::min(part_end, first_row + rows.dim(0));
     if (from >= to) continue;
-    REPRISE_ASSIGN_OR_RETURN(const StoredTensor stored, checkpoint_.Find(part.name));
-    const TensorView target = rows.Slice(0, from - first_row, to - from);
-    const int64_t stored_row = part.first_row + from - part_start;
-    const size_t row_bytes = spec.columns() * SizeOf(stored.dtype);
-    const auto read = [&](int64_t first, int64_t count, void* out) {
-      return checkpoint_.Read(stored, (stored_row + first) * row_bytes, count * row_bytes, out);
-    };
-    REPRISE_RETURN_IF_ERROR(spec.transposed ? FillTransposed(stream, stored, stored_row, target)
-                                            : FillMatrix(stream, stored.dtype, target, read));
+    REPRISE_RETURN_IF_ERROR(FillPart(stream, part, spec.transposed, from - part_start,
+                                     rows.Slice(0, from - first_row, to - from)));
   }
   return absl::OkStatus();
+}
+
+absl::Status WeightReader::FillPart(StreamView stream, const WeightPart& part, bool transposed,
+                                    int64_t first_row, const TensorView& rows) {
+  if (part.codes) {
+    return FillMatrix(stream, DType::kF32, rows, [&](int64_t first, int64_t count, void* out) {
+      return code_reader_.ReadValues(part, first_row + first, count, static_cast<float*>(out));
+    });
+  }
+  REPRISE_ASSIGN_OR_RETURN(const StoredTensor stored, checkpoint_.Find(part.name));
+  if (transposed) return FillTransposed(stream, stored, part.StoredRow(first_row), rows);
+  const size_t row_bytes = rows.dim(1) * SizeOf(stored.dtype);
+  const auto read = [&](int64_t first, int64_t count, void* out) -> absl::Status {
+    const int64_t run = part.row_order ? 1 : count;
+    for (int64_t done = 0; done < count; done += run) {
+      REPRISE_RETURN_IF_ERROR(
+          checkpoint_.Read(stored, part.StoredRow(first_row + first + done) * row_bytes,
+                           run * row_bytes, static_cast<char*>(out) + done * row_bytes));
+    }
+    return absl::OkStatus();
+  };
+  return FillMatrix(stream, stored.dtype, rows, read);
 }
 
 absl::Status WeightReader::FillTransposed(StreamView stream, const StoredTensor& stored,

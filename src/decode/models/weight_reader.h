@@ -8,6 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "decode/checkpoint/safetensors.h"
+#include "decode/models/code_reader.h"
 #include "decode/models/weights.h"
 #include "reprise/buffer.h"
 #include "reprise/event.h"
@@ -17,7 +18,7 @@ namespace reprise::decode {
 
 // Fits `names` and `config` to what the checkpoint holds, as transformers does. The prefix may
 // vary, experts may be fused or apart, a tied pair may be stored under either name, and a pair that
-// differs is not tied.
+// differs, or whose head is quantised, is not tied.
 absl::Status AdaptToCheckpoint(const Checkpoint& checkpoint, TensorNames& names,
                                ModelConfig& config);
 
@@ -26,7 +27,8 @@ absl::Status CheckTensors(const Checkpoint& checkpoint, const std::vector<Weight
 
 class WeightReader {
  public:
-  explicit WeightReader(const Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
+  explicit WeightReader(const Checkpoint& checkpoint)
+      : checkpoint_(checkpoint), code_reader_(checkpoint) {}
 
   // For a spec that CheckTensors has passed.
   absl::StatusOr<ops::Weight> Read(StreamView stream, const WeightSpec& spec, DType dtype);
@@ -41,8 +43,12 @@ class WeightReader {
   // Writes the stored bytes of `count` rows, from the target's row `first` on, to host memory.
   using ReadRows = absl::FunctionRef<absl::Status(int64_t first, int64_t count, void* out)>;
 
+  absl::Status FillPlanes(StreamView stream, const WeightSpec& spec, BufferView codes,
+                          BufferView sides);
   absl::Status Fill(StreamView stream, const WeightSpec& spec, int64_t first_row,
                     const TensorView& rows);
+  absl::Status FillPart(StreamView stream, const WeightPart& part, bool transposed,
+                        int64_t first_row, const TensorView& rows);
   // `rows` are those from `first_row` on of the transpose of `stored`.
   absl::Status FillTransposed(StreamView stream, const StoredTensor& stored, int64_t first_row,
                               const TensorView& rows);
@@ -53,6 +59,7 @@ class WeightReader {
                         absl::FunctionRef<absl::Status(void*)> write);
 
   const Checkpoint& checkpoint_;
+  CodeReader code_reader_;
   std::vector<Slot> slots_;  // Two, so that the file is read while the device copies.
   size_t transfers_ = 0;
   // The last transposed tensor, since any of its rows is spread over all of its bytes.

@@ -22,10 +22,10 @@ struct ModuleRows {
 
 class WeightLister {
  public:
-  WeightLister(const ModelConfig& config, const TensorNames& names)
-      : config_(config), names_(names) {}
+  WeightLister(const ModelConfig& config, const TensorNames& names, CodedModules* coded)
+      : config_(config), names_(names), coded_(coded) {}
 
-  std::vector<WeightSpec> List(DecoderWeights& weights) && {
+  absl::StatusOr<std::vector<WeightSpec>> List(DecoderWeights& weights) && {
     const std::string embedding =
         names_.embedding_is_head ? names_.head : names_.prefix + names_.embedding;
     WeightSpec& table = Add(weights.embedding, {{embedding, config_.vocabulary}}, config_.hidden);
@@ -47,9 +47,12 @@ class WeightLister {
     }
     scope_.clear();
     if (!config_.tied_head) {
-      Add(weights.head, {{names_.head, config_.vocabulary}}, config_.hidden).role =
-          WeightRole::kHead;
+      WeightSpec& head =
+          AddLinear(weights.head, {{names_.head, config_.vocabulary}}, config_.hidden);
+      head.role = WeightRole::kHead;
+      head.takes_column_order = true;
     }
+    REPRISE_RETURN_IF_ERROR(status_);
     return std::move(specs_);
   }
 
@@ -90,8 +93,26 @@ class WeightLister {
     return inputs;
   }
 
+  // Neighbours share a matrix if both are plain, or both are codes whose columns sort alike.
+  void AddMixerInputs(LayerWeights& layer, const std::vector<ModuleRows>& modules, bool has_bias) {
+    std::vector<std::vector<ModuleRows>> runs;
+    std::shared_ptr<const CodedModule> last;
+    for (const ModuleRows& rows : modules) {
+      const auto codes = FindCodes(scope_ + rows.module, rows.outputs, config_.hidden);
+      if (runs.empty() || (codes && last ? codes->order != last->order : codes != last)) {
+        runs.emplace_back();
+      }
+      runs.back().push_back(rows);
+      last = codes;
+    }
+    layer.mixer_inputs.resize(runs.size());
+    for (size_t i = 0; i < runs.size(); ++i) {
+      AddProjection(layer.mixer_inputs[i], runs[i], config_.hidden, has_bias);
+    }
+  }
+
   void AddAttention(LayerWeights& layer) {
-    AddProjection(layer.mixer_input, AttentionInputs(), config_.hidden, config_.qkv_bias);
+    AddMixerInputs(layer, AttentionInputs(), config_.qkv_bias);
     if (config_.query_key_norm) {
       AddNormScale(layer.query_norm, names_.query_norm, config_.head_size);
       AddNormScale(layer.key_norm, names_.key_norm, config_.head_size);
@@ -103,12 +124,12 @@ class WeightLister {
   void AddDeltaNet(LayerWeights& layer) {
     const DeltaNetConfig& delta = config_.delta_net;
     const DeltaNetNames& names = names_.delta_net;
-    AddProjection(layer.mixer_input,
-                  {{names.qkv, QkvWidth(delta)},
-                   {names.gate, ValueWidth(delta)},
-                   {names.a, delta.value_heads},
-                   {names.b, delta.value_heads}},
-                  config_.hidden, false);
+    AddMixerInputs(layer,
+                   {{names.qkv, QkvWidth(delta)},
+                    {names.gate, ValueWidth(delta)},
+                    {names.a, delta.value_heads},
+                    {names.b, delta.value_heads}},
+                   false);
     WeightSpec& conv = Add(layer.conv, {{names.conv, QkvWidth(delta)}}, delta.conv_width);
     conv.parts[0].stored_shape = {QkvWidth(delta), 1, delta.conv_width};
     conv.deviation = 0.5F;
@@ -122,25 +143,32 @@ class WeightLister {
     std::vector<ModuleRows> inputs;
     inputs.reserve(names.input.size());
     for (const std::string& name : names.input) inputs.emplace_back(name, inner);
-    AddProjection(mlp.input, inputs, config_.hidden, has_bias);
-    AddOutput(mlp.output, names.output, inner, has_bias);
+    const size_t input = specs_.size();
+    AddProjection(mlp.input, inputs, config_.hidden, has_bias).gated = inputs.size() == 2;
+    WeightSpec& output = AddOutput(mlp.output, names.output, inner, has_bias);
+    output.feeders = {input};
+    if (has_bias) output.feeders.push_back(input + 1);
   }
 
   void AddExperts(LayerWeights& layer) {
     const ExpertConfig& experts = config_.experts;
     const ExpertNames& names = names_.experts;
-    Add(layer.router, {{names.router, experts.count}}, config_.hidden).is_f32 = names.router_is_f32;
+    AddLinear(layer.router, {{names.router, experts.count}}, config_.hidden).is_f32 =
+        names.router_is_f32;
     if (experts.score == ops::RouterScore::kSigmoid) {
       AddF32Vector(layer.correction_bias, names.correction_bias, experts.count).deviation = 0.002F;
     }
     AddEveryExpert(layer.experts_gate_up, names.fused_gate_up, names.each.input,
-                   experts.intermediate, config_.hidden);
-    AddEveryExpert(layer.experts_down, names.fused_down, {names.each.output}, config_.hidden,
-                   experts.intermediate)
-        .deviation *= OutputScale();
+                   experts.intermediate, config_.hidden)
+        .gated = true;
+    WeightSpec& down = AddEveryExpert(layer.experts_down, names.fused_down, {names.each.output},
+                                      config_.hidden, experts.intermediate);
+    down.deviation *= OutputScale();
+    down.feeders = {specs_.size() - 2};
     if (experts.shared_intermediate == 0) return;
     AddMlp(layer.mlp, names.shared, experts.shared_intermediate, false);
-    if (experts.shared_gate) Add(layer.shared_gate, {{names.shared_gate, 1}}, config_.hidden);
+    specs_.end()[-2].takes_column_order = specs_.back().takes_column_order = false;
+    if (experts.shared_gate) AddLinear(layer.shared_gate, {{names.shared_gate, 1}}, config_.hidden);
   }
 
   // [experts, outputs of all the modules, inputs]
@@ -159,10 +187,10 @@ class WeightLister {
     }
     for (int64_t expert = 0; expert < count; ++expert) {
       for (const std::string& module : modules) {
+        const std::string name =
+            absl::StrCat(scope_, names_.experts.list, ".", expert, ".", module);
         spec.parts.push_back(
-            {absl::StrCat(scope_, names_.experts.list, ".", expert, ".", module, ".weight"),
-             {outputs, inputs},
-             outputs});
+            {name + ".weight", {outputs, inputs}, outputs, 0, FindCodes(name, outputs, inputs)});
       }
     }
     return spec;
@@ -173,21 +201,45 @@ class WeightLister {
   float OutputScale() const { return 1 / std::sqrt(2 * static_cast<float>(config_.layers)); }
 
   // A projection onto the residual stream.
-  void AddOutput(Affine& projection, const std::string& module, int64_t inputs, bool has_bias) {
-    const size_t index = specs_.size();
-    AddProjection(projection, {{module, config_.hidden}}, inputs, has_bias);
-    specs_[index].deviation *= OutputScale();
+  WeightSpec& AddOutput(Affine& projection, const std::string& module, int64_t inputs,
+                        bool has_bias) {
+    WeightSpec& matrix = AddProjection(projection, {{module, config_.hidden}}, inputs, has_bias);
+    matrix.deviation *= OutputScale();
+    return matrix;
   }
 
-  void AddProjection(Affine& projection, const std::vector<ModuleRows>& modules, int64_t inputs,
-                     bool has_bias) {
-    WeightSpec& matrix = Add(projection.weight, modules, inputs);
+  // Returns the matrix.
+  WeightSpec& AddProjection(Affine& projection, const std::vector<ModuleRows>& modules,
+                            int64_t inputs, bool has_bias) {
+    const size_t index = specs_.size();
+    WeightSpec& matrix = AddLinear(projection.weight, modules, inputs);
     matrix.role = WeightRole::kProjection;
+    matrix.has_bias = has_bias;
+    matrix.takes_column_order = true;
     if (names_.layers_are_transposed) {
       matrix.transposed = true;
       for (WeightPart& part : matrix.parts) std::swap(part.stored_shape[0], part.stored_shape[1]);
     }
     if (has_bias) Add(projection.bias, modules, 0, ".bias");
+    return specs_[index];
+  }
+
+  // A matrix that a checkpoint may have quantised.
+  WeightSpec& AddLinear(ops::Weight& target, const std::vector<ModuleRows>& modules,
+                        int64_t inputs) {
+    WeightSpec& spec = Add(target, modules, inputs);
+    for (size_t i = 0; i < modules.size(); ++i) {
+      spec.parts[i].codes = FindCodes(scope_ + modules[i].module, modules[i].outputs, inputs);
+    }
+    return spec;
+  }
+
+  std::shared_ptr<const CodedModule> FindCodes(const std::string& module, int64_t outputs,
+                                               int64_t inputs) {
+    if (coded_ == nullptr || !status_.ok()) return nullptr;
+    const auto codes = coded_->Find(module, outputs, inputs);
+    status_ = codes.status();
+    return codes.value_or(nullptr);
   }
 
   void AddNorm(Affine& norm, const std::string& module) {
@@ -226,6 +278,8 @@ class WeightLister {
 
   const ModelConfig& config_;
   const TensorNames& names_;
+  CodedModules* coded_;
+  absl::Status status_;
   std::string scope_;  // What comes before the names of the modules being added.
   std::vector<WeightSpec> specs_;
 };
@@ -249,9 +303,21 @@ absl::StatusOr<ops::Weight> CreateWeight(StreamView stream, const WeightSpec& sp
   });
 }
 
-std::vector<WeightSpec> ListWeights(const ModelConfig& config, const TensorNames& names,
-                                    DecoderWeights& weights) {
-  return WeightLister(config, names).List(weights);
+ops::ProductShape ProductOf(const ModelConfig& config, const WeightSpec& spec, DType dtype) {
+  ops::ProductShape product = {dtype, spec.columns(), spec.shape.end()[-2], spec.gated,
+                               spec.has_bias};
+  product.encoding = spec.encoding;
+  if (spec.use == WeightUse::kChosenExperts) {
+    product.experts = config.experts.count;
+    product.experts_per_token = config.experts.per_token;
+  }
+  return product;
+}
+
+absl::StatusOr<std::vector<WeightSpec>> ListWeights(const ModelConfig& config,
+                                                    const TensorNames& names,
+                                                    DecoderWeights& weights, CodedModules* coded) {
+  return WeightLister(config, names, coded).List(weights);
 }
 
 }  // namespace reprise::decode

@@ -4,11 +4,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "decode/models/coded_module.h"
 #include "decode/models/tensor_names.h"
 #include "reprise/decode/config.h"
+#include "reprise/ops/plan.h"
 #include "reprise/ops/weight.h"
 
 namespace reprise::decode {
@@ -26,7 +29,9 @@ struct MlpWeights {
 
 struct LayerWeights {
   Affine mixer_norm;
-  Affine mixer_input;  // As AttentionInputWidth or DeltaNetInputWidth orders its outputs.
+  // As AttentionInputWidth or DeltaNetInputWidth orders the outputs. One matrix, unless a
+  // checkpoint has quantised its modules in ways that one cannot hold.
+  std::vector<Affine> mixer_inputs;
   Affine mixer_output;
 
   ops::Weight query_norm;
@@ -60,10 +65,14 @@ struct DecoderWeights {
 
 // Some rows of a checkpoint's tensor, taken as a matrix whose rows are as long as the weight's.
 struct WeightPart {
+  int64_t StoredRow(int64_t row) const { return row_order ? (*row_order)[row] : first_row + row; }
+
   std::string name;
   std::vector<int64_t> stored_shape;
   int64_t rows = 0;
   int64_t first_row = 0;
+  std::shared_ptr<const CodedModule> codes = nullptr;  // Stored in place of the tensor `name`.
+  std::shared_ptr<const std::vector<int32_t>> row_order = nullptr;  // Of all the tensor's rows.
 };
 
 // How much of a weight one token needs.
@@ -76,6 +85,7 @@ struct WeightSpec {
   // A vector's elements count as rows of one column.
   int64_t columns() const { return shape.size() == 1 ? 1 : shape.back(); }
   int64_t rows() const;
+  bool is_product() const { return role == WeightRole::kProjection || role == WeightRole::kHead; }
   DType dtype(DType of_model) const { return is_f32 ? DType::kF32 : of_model; }
   size_t bytes(DType of_model) const { return bytes(of_model, encoding); }
   size_t bytes(DType of_model, const ops::WeightEncoding& as) const;
@@ -87,19 +97,36 @@ struct WeightSpec {
   bool is_f32 = false;
   WeightUse use = WeightUse::kWhole;
   WeightRole role = WeightRole::kAlwaysPlain;
+  bool gated = false;
+  bool has_bias = false;
+  bool takes_column_order = false;  // Only Linear reads it.
+  // Of an MLP's output: the weights, earlier in the list, whose rows are this one's columns.
+  std::vector<size_t> feeders;
+
+  // Set by ChooseEncodings.
   ops::WeightEncoding encoding;
+  bool keeps_codes = false;         // The parts' own, with their columns sorted by group.
+  bool needs_column_order = false;  // To undo that, where the feeders' rows do not match it.
+  bool is_widened = false;  // Plain, though some parts have codes and nobody asked for that.
+
   // For Model::Random.
   float mean = 0;
   float deviation = 0.02F;
 };
+
+// For a projection or the head, which the spec's encoding describes.
+ops::ProductShape ProductOf(const ModelConfig& config, const WeightSpec& spec, DType dtype);
 
 // The spec's weight in its encoding, from `fill`.
 absl::StatusOr<ops::Weight> CreateWeight(StreamView stream, const WeightSpec& spec, DType dtype,
                                          ops::Weight::FillRows fill);
 
 // Every weight that `config` calls for, pointing into `weights`, whose layers it creates.
-std::vector<WeightSpec> ListWeights(const ModelConfig& config, const TensorNames& names,
-                                    DecoderWeights& weights);
+// With `coded`, the parts that a checkpoint has quantised are marked, or else the error says why.
+absl::StatusOr<std::vector<WeightSpec>> ListWeights(const ModelConfig& config,
+                                                    const TensorNames& names,
+                                                    DecoderWeights& weights,
+                                                    CodedModules* coded = nullptr);
 
 }  // namespace reprise::decode
 
