@@ -33,6 +33,7 @@ class HubDownloadTest : public test::HubTest {
 };
 
 TEST_F(HubDownloadTest, WritesTheStandardLayoutAndThenStaysOffline) {
+  files_["quantize_config.json"] = "{\"bits\": 4}";
   std::map<std::string, int64_t> finished;
   HubOptions options;
   options.on_progress = [&](const DownloadProgress& progress) {

@@ -22,8 +22,8 @@ namespace {
 
 constexpr char kHubConfigFile[] = "config.json";
 constexpr const char* kHubOptionalFiles[] = {"generation_config.json", "tokenizer.json",
-                                             "tokenizer_config.json",  "special_tokens_map.json",
-                                             "chat_template.jinja",    "quantize_config.json"};
+                                             "tokenizer_config.json", "special_tokens_map.json",
+                                             "chat_template.jinja"};
 
 // The hub's rule for "name" and "org/name".
 bool IsRepoName(const std::string& model) {
@@ -66,6 +66,8 @@ class SnapshotFiller {
   absl::Status Fill() {
     if (!cache_.Has(commit(), kHubConfigFile)) REPRISE_RETURN_IF_ERROR(Store(config_));
     for (const char* file : kHubOptionalFiles) REPRISE_RETURN_IF_ERROR(Fetch(file).status());
+    // Not among those, since transformers never asks for it and its snapshots are complete too.
+    REPRISE_RETURN_IF_ERROR(Fetch("quantize_config.json").status());
     REPRISE_RETURN_IF_ERROR(FetchWeights());
     return cache_.SaveCommit(options_.revision, commit());
   }
