@@ -34,7 +34,11 @@ class QueryPanel {
     begin_ = std::min<int64_t>(all.begin + part * size, all.end);
     end_ = std::min<int64_t>(begin_ + size, all.end);
     keys_.Find(p_, Entry::kKey, tile_.sequence, kv_head_, begin_, end_);
+    PrefetchHeads([&](int32_t row, int32_t head) { return QueryAt(p_, row, head); });
     PackQueries();
+    PrefetchHeads([&](int32_t row, int32_t head) {
+      return HeadAt(p_.dtype, backend::OutputHeads(p_), row, head);
+    });
     std::fill_n(peaks_, kPanelWidth, kLowestScore);
     std::fill_n(totals_, kPanelWidth, 0.0F);
     std::fill_n(&weighted_[0][0], (width_ + kOuterRows) * kPanelWidth, 0.0F);
@@ -70,6 +74,15 @@ class QueryPanel {
       if (keys.size() > 0) all = {std::min(all.begin, keys.begin), std::max(all.end, keys.end)};
     }
     return {std::min(all.begin, all.end), all.end};
+  }
+
+  // Rows lie too far apart for the hardware to follow.
+  template <class Place>
+  void PrefetchHeads(const Place& place) const {
+    for (int64_t c = 0; c < count_; ++c) {
+      const char* const head = place(rows_[c], heads_[c]);
+      for (int64_t at = 0; at < keys_.bytes; at += kCacheLine) Prefetch(head, at);
+    }
   }
 
   void PackQueries() {

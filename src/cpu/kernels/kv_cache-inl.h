@@ -29,6 +29,14 @@ inline const char* QkvHeadAt(const backend::AttentionParams& p, int64_t row, int
   return ElementAt(p.dtype, RowAt(p.dtype, p.qkv, row), head * p.head_size);
 }
 
+inline const char* QueryAt(const backend::AttentionParams& p, int64_t row, int64_t head) {
+  return QkvHeadAt(p, row, head);
+}
+
+inline const char* QueryAt(const backend::FlashAttentionParams& p, int64_t row, int64_t head) {
+  return HeadAt(p.dtype, p.queries, row, head);
+}
+
 // A query or key head of qkv after its norm and rotation. The rest of its last vector is zeroed.
 // `norm_weight` may be null.
 inline HWY_NOINLINE void PrepareHead(const backend::AttentionParams& p, int64_t row, int64_t head,
@@ -53,7 +61,7 @@ inline void PrepareQuery(const backend::AttentionParams& p, int64_t row, int64_t
 
 inline void PrepareQuery(const backend::FlashAttentionParams& p, int64_t row, int64_t head,
                          float* out) {
-  Widen(p.dtype, HeadAt(p.dtype, p.queries, row, head), p.head_size, out);
+  Widen(p.dtype, QueryAt(p, row, head), p.head_size, out);
 }
 
 // Entries come in runs of `length`, a power of two, within which they lie `stride` elements apart.
@@ -114,9 +122,7 @@ class EntryFetcher {
   // At most `steps` times.
   HWY_INLINE void Step() {
     for (credit_ += count_; credit_ >= steps_; credit_ -= steps_, ++next_) {
-      for (int64_t at = 0; at < bytes_; at += kCacheLine) {
-        __builtin_prefetch(static_cast<const char*>(*next_) + at, 0, 2);
-      }
+      for (int64_t at = 0; at < bytes_; at += kCacheLine) Prefetch(*next_, at);
     }
   }
 

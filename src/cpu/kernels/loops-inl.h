@@ -103,14 +103,23 @@ HWY_INLINE void CopyBytes(void* to, const void* from, int64_t bytes) {
 #if HWY_TARGET == HWY_AVX3
   const auto* source = static_cast<const char*>(from);
   auto* target = static_cast<char*>(to);
+  const auto copy_first = [&](int64_t count) REPRISE_INLINED {
+    const __mmask64 mask = (uint64_t{1} << count) - 1;
+    if (count > 0) _mm512_mask_storeu_epi8(target, mask, _mm512_maskz_loadu_epi8(mask, source));
+    source += count;
+    target += count;
+    bytes -= count;
+  };
+  // A store that spans two cache lines costs double.
+  if (bytes >= 8 * kCacheLine)
+    copy_first(static_cast<int64_t>(-reinterpret_cast<uintptr_t>(to) % kCacheLine));
   for (; bytes >= kCacheLine; bytes -= kCacheLine, source += kCacheLine, target += kCacheLine) {
     // Never past the end, where another thread may be writing.
     Prefetch(source, std::min(bytes - 1, kReadAhead / 2));
     Prefetch(target, std::min(bytes - 1, kReadAhead / 2));
     _mm512_storeu_si512(target, _mm512_loadu_si512(source));
   }
-  const __mmask64 mask = (uint64_t{1} << bytes) - 1;
-  if (bytes > 0) _mm512_mask_storeu_epi8(target, mask, _mm512_maskz_loadu_epi8(mask, source));
+  copy_first(bytes);
 #else
   std::memmove(to, from, bytes);
 #endif

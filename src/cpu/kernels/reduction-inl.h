@@ -57,10 +57,10 @@ class Reduction {
               [&](int64_t task) HWY_ATTR { ReduceRow(task / pieces_, task % pieces_); });
     }
     if (pieces_ == 1) return;
-    ForEach(team, outputs_, pieces_, [&](int64_t output) HWY_ATTR {
+    ForEach(team, outputs_, 4 * pieces_ + 16, [&](int64_t output) HWY_ATTR {
       ReducedTerms all = Nothing();
       for (int64_t piece = 0; piece < pieces_; ++piece) {
-        Combine(all, partial_[output * pieces_ + piece]);
+        Combine(all, partial_[piece * outputs_ + output]);
       }
       Write(OffsetsAt(p_.kept, output)[Params::kY], all);
     });
@@ -144,7 +144,7 @@ class Reduction {
       term += count;
     }
     if (pieces_ == 1) return Write(origin[Params::kY], all);
-    partial_[output * pieces_ + piece] = all;
+    partial_[piece * outputs_ + output] = all;
   }
 
   struct Columns {
@@ -207,7 +207,7 @@ class Reduction {
       if (pieces_ == 1) {
         Write(origin[Params::kY] + i * strides[Params::kY], all);
       } else {
-        partial_[(output + i) * pieces_ + piece] = all;
+        partial_[piece * outputs_ + output + i] = all;
       }
     }
   }
@@ -229,7 +229,7 @@ class Reduction {
   const int64_t outputs_, terms_;
   const bool columns_;
   const int64_t fold_, piece_terms_, pieces_;
-  ReducedTerms* partial_ = nullptr;  // [outputs, pieces]
+  ReducedTerms* partial_ = nullptr;  // [pieces, outputs]
 };
 
 inline size_t ReduceScratch(const backend::ReduceParams& p, const DeviceProperties& /*device*/) {

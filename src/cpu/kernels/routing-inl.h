@@ -131,6 +131,8 @@ inline void ReduceToken(const backend::ReduceExpertsParams& p, int64_t token) {
   const int32_t* const rows =
       static_cast<const int32_t*>(p.row_of_choice.data) + token * p.row_of_choice.stride;
   const float* const weights = static_cast<const float*>(p.weights.data) + token * p.weights.stride;
+  const int32_t* const next_rows =
+      token + 1 < p.tokens ? rows + p.row_of_choice.stride : rows;  // To prefetch.
   char* const y = RowAt(p.dtype, p.y, token);
   if (std::any_of(rows, rows + p.chosen, [&](int32_t row) { return row < 0 || row >= p.rows; })) {
     return FillRun(kNan, p.dtype, y, p.width);
@@ -142,16 +144,19 @@ inline void ReduceToken(const backend::ReduceExpertsParams& p, int64_t token) {
     ForEachGroup<kVectors>(p.width, [&](int64_t i, int vectors, int64_t lanes) REPRISE_INLINED {
       Floats sums[kVectors];
       for (Floats& sum : sums) sum = Splat(0);
-      const auto add = [&](const backend::Rows& matrix, int64_t row, float weight) REPRISE_INLINED {
+      const auto add = [&](const backend::Rows& matrix, int64_t row, int64_t next,
+                           float weight) REPRISE_INLINED {
+        const int64_t ahead = (next - row) * matrix.stride * static_cast<int64_t>(SizeOf(dtype));
         const char* const terms = ElementAt(dtype, RowAt(dtype, matrix, row), i);
         for (int v = 0; v < vectors; ++v) {
-          Prefetch(ElementAt(dtype, terms, v * kLanes), kReadAhead / 4);
+          Prefetch(ElementAt(dtype, terms, v * kLanes), ahead);
           sums[v] = hn::MulAdd(Splat(weight), LoadLanes(dtype, terms, v * kLanes, lanes), sums[v]);
         }
       };
-      for (int32_t j = 0; j < p.chosen; ++j) add(p.x, rows[j], weights[j]);
-      if (p.shared.data != nullptr) add(p.shared, token, gate);
-      if (p.residual.data != nullptr) add(p.residual, token, 1);
+      for (int32_t j = 0; j < p.chosen; ++j)
+        add(p.x, rows[j], std::clamp(next_rows[j], 0, p.rows), weights[j]);
+      if (p.shared.data != nullptr) add(p.shared, token, token + 1, gate);
+      if (p.residual.data != nullptr) add(p.residual, token, token + 1, 1);
       for (int v = 0; v < vectors; ++v) StoreLanes(sums[v], dtype, y, i + v * kLanes, lanes);
     });
   });
