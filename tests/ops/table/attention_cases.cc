@@ -336,6 +336,14 @@ REPRISE_CASES(PagedAttention_Decode, 400) {
   PagedCase(c, shape, batch).Run();
 }
 
+// Too few rows to fill a device, so that their keys are split.
+REPRISE_CASES(PagedAttention_ShortChunk, 24) {
+  HeadShape shape = PickHeads(c, 2);
+  if (!c.on_standin()) shape.most_keys = 4000;
+  const int64_t rows = 16 / shape.group + c.Size("more rows", 2, 3, 9);
+  PagedCase(c, shape, {c.Flag("ragged"), rows, {0, rows}}).Run();
+}
+
 // A GPU's blocks shrink as they become more than it runs at once.
 REPRISE_CASES(PagedAttention_Crowd, 24) {
   HeadShape shape = PickHeads(c, 2);
