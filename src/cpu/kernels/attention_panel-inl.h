@@ -76,9 +76,9 @@ class QueryPanel {
     return {std::min(all.begin, all.end), all.end};
   }
 
-  // Rows lie too far apart for the hardware to follow.
+  // Rows lie too far apart for the hardware to follow. GCC drops a call that only prefetches.
   template <class Place>
-  void PrefetchHeads(const Place& place) const {
+  HWY_INLINE void PrefetchHeads(const Place& place) const {
     for (int64_t c = 0; c < count_; ++c) {
       const char* const head = place(rows_[c], heads_[c]);
       for (int64_t at = 0; at < keys_.bytes; at += kCacheLine) Prefetch(head, at);

@@ -26,20 +26,21 @@ inline void ClearRowsOfNoSequence(const backend::RecurrentRows& batch, DType dty
   clear(backend::StartOfSequence(batch.rows, batch.sequences, batch.sequences), batch.rows.rows);
 }
 
-// Some neighbouring channels, with their weights in f32 [width, kConvTaskChannels] and their bias.
+// Some neighbouring channels, with their weights in f32 [width, stride] and their bias.
 class ConvPiece {
  public:
   static int64_t RoomFor(const backend::ConvSpec& conv) {
-    return (conv.width + 1) * kConvTaskChannels;
+    return (conv.width + 1) * StrideFor(conv);
   }
 
   ConvPiece(const backend::CausalConvParams& p, int64_t piece, float* room)
       : p_(p),
         begin_(piece * kConvTaskChannels),
         count_(std::min(kConvTaskChannels, p.conv.channels - begin_)),
+        stride_(StrideFor(p.conv)),
         bias_(room),
-        taps_(room + kConvTaskChannels) {
-    std::fill_n(bias_, kConvTaskChannels, 0.0F);
+        taps_(room + stride_) {
+    std::fill_n(bias_, stride_, 0.0F);
     if (p.conv.bias != nullptr)
       Widen(p.dtype, ElementAt(p.dtype, p.conv.bias, begin_), count_, bias_);
     TransposeTaps();
@@ -61,6 +62,10 @@ class ConvPiece {
   }
 
  private:
+  static int64_t StrideFor(const backend::ConvSpec& conv) {
+    return std::min(kConvTaskChannels, RoundUp(conv.channels, kLanes));
+  }
+
   void TransposeTaps() {
     const DType dtype = p_.dtype;
     const int64_t width = p_.conv.width;
@@ -75,11 +80,11 @@ class ConvPiece {
       Floats taps[4];
       hn::LoadInterleaved4(kFloats, widened, taps[0], taps[1], taps[2], taps[3]);
       for (int tap = 0; tap < 4; ++tap)
-        hn::Store(taps[tap], kFloats, taps_ + tap * kConvTaskChannels + channel);
+        hn::Store(taps[tap], kFloats, taps_ + tap * stride_ + channel);
     }
     for (; channel < RoundUp(count_, kLanes); ++channel) {
       for (int64_t tap = 0; tap < width; ++tap) {
-        taps_[tap * kConvTaskChannels + channel] =
+        taps_[tap * stride_ + channel] =
             channel < count_ ? ValueAt(dtype, weights, channel * width + tap) : 0;
       }
     }
@@ -95,7 +100,8 @@ class ConvPiece {
     const int64_t ring_size = int64_t{conv.width} * conv.channels;
     const int64_t newest = backend::ConvStateRow(conv, slot, position) + begin_ - ring;
     const int32_t earlier = std::min(conv.width - 1, position);
-    const float* const last_tap = taps_ + (conv.width - 1) * kConvTaskChannels;
+    const int64_t stride = stride_;
+    const float* const last_tap = taps_ + (conv.width - 1) * stride;
     const int64_t x_ahead = 2 * p_.x.stride * static_cast<int64_t>(SizeOf(dtype));
     const int64_t y_ahead = 2 * p_.y.stride * static_cast<int64_t>(SizeOf(dtype));
     ForEachGroup<kVectors>(count_, [&](int64_t i, int vectors, int64_t lanes) REPRISE_INLINED {
@@ -113,7 +119,7 @@ class ConvPiece {
         place = (place == 0 ? ring_size : place) - conv.channels;
         for (int v = 0; v < vectors; ++v) {
           const int64_t at = i + v * kLanes;
-          sums[v] = hn::MulAdd(hn::Load(kFloats, last_tap - back * kConvTaskChannels + at),
+          sums[v] = hn::MulAdd(hn::Load(kFloats, last_tap - back * stride + at),
                                LoadLanes(DType::kF32, ring, place + at, lanes), sums[v]);
         }
       }
@@ -123,7 +129,7 @@ class ConvPiece {
   }
 
   const backend::CausalConvParams& p_;
-  const int64_t begin_, count_;
+  const int64_t begin_, count_, stride_;
   float* const bias_;
   float* const taps_;
 };
