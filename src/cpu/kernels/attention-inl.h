@@ -101,8 +101,9 @@ class Attention {
     if (tiles_.rows.starts != nullptr) {
       ForEach(team, rows_, p_.head_size, [&](int64_t index) HWY_ATTR {
         const QueryRow row = QueryRow::Of(p_, index);
-        for (int64_t head = 0; head < p_.heads && row.sequence < 0; ++head)
+        for (int64_t head = 0; head < p_.heads && row.sequence < 0; ++head) {
           MergeParts(p_, row, head, nullptr, 0);
+        }
       });
     }
     const int64_t panels = tiles_.count();

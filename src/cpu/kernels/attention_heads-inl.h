@@ -45,8 +45,9 @@ class HeadTile {
     results_ = results;
     peaks_ = Splat(kLowestScore);
     totals_ = Splat(0);
-    for (int h = 0; h < kHeads; ++h)
+    for (int h = 0; h < kHeads; ++h) {
       std::fill_n(results[h].weighted, RoundUp(head_size, kLanes), 0.0F);
+    }
   }
 
   float* query(int head) { return queries_[head]; }
@@ -115,8 +116,9 @@ class HeadTile {
           }
         }
         for (int h = 0; h < kHeads; ++h) {
-          for (int v = 0; v < vectors; ++v)
+          for (int v = 0; v < vectors; ++v) {
             hn::Store(sums[h][v], kFloats, results[h].weighted + i + v * kLanes);
+          }
         }
       });
     });

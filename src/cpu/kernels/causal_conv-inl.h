@@ -41,8 +41,9 @@ class ConvPiece {
         bias_(room),
         taps_(room + stride_) {
     std::fill_n(bias_, stride_, 0.0F);
-    if (p.conv.bias != nullptr)
+    if (p.conv.bias != nullptr) {
       Widen(p.dtype, ElementAt(p.dtype, p.conv.bias, begin_), count_, bias_);
+    }
     TransposeTaps();
   }
 
@@ -79,8 +80,9 @@ class ConvPiece {
       }
       Floats taps[4];
       hn::LoadInterleaved4(kFloats, widened, taps[0], taps[1], taps[2], taps[3]);
-      for (int tap = 0; tap < 4; ++tap)
+      for (int tap = 0; tap < 4; ++tap) {
         hn::Store(taps[tap], kFloats, taps_ + tap * stride_ + channel);
+      }
     }
     for (; channel < RoundUp(count_, kLanes); ++channel) {
       for (int64_t tap = 0; tap < width; ++tap) {
@@ -123,8 +125,9 @@ class ConvPiece {
                                LoadLanes(DType::kF32, ring, place + at, lanes), sums[v]);
         }
       }
-      for (int v = 0; v < vectors; ++v)
+      for (int v = 0; v < vectors; ++v) {
         StoreLanes(Activated(conv.activation, sums[v]), dtype, y, i + v * kLanes, lanes);
+      }
     });
   }
 

@@ -108,8 +108,9 @@ inline void FinishDeltaHead(const backend::DeltaParams& p, int64_t row, int64_t 
   ForEachVector(size, [&](int64_t i, int64_t lanes) REPRISE_INLINED {
     Floats y = hn::Load(kFloats, result + i);
     if (p.norm != nullptr) y = y * Splat(scale) * LoadLanes(dtype, p.norm, i, lanes);
-    if (gate != nullptr)
+    if (gate != nullptr) {
       y = y * Activated(ops::Activation::kSilu, LoadLanes(dtype, gate, column + i, lanes));
+    }
     StoreLanes(y, dtype, out, column + i, lanes);
   });
 }

@@ -111,8 +111,9 @@ HWY_INLINE void CopyBytes(void* to, const void* from, int64_t bytes) {
     bytes -= count;
   };
   // A store that spans two cache lines costs double.
-  if (bytes >= 8 * kCacheLine)
+  if (bytes >= 8 * kCacheLine) {
     copy_first(static_cast<int64_t>(-reinterpret_cast<uintptr_t>(to) % kCacheLine));
+  }
   for (; bytes >= kCacheLine; bytes -= kCacheLine, source += kCacheLine, target += kCacheLine) {
     // Never past the end, where another thread may be writing.
     Prefetch(source, std::min(bytes - 1, kReadAhead / 2));

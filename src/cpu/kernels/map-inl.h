@@ -84,8 +84,9 @@ class Mapping {
     HWY_ALIGN float columns[kSide][kSide];
     for (int64_t c = 0; c < RoundUp(tile.count, kLanes); ++c) {
       const char* column = plane.data + std::min(c, tile.count - 1) * column_bytes;
-      for (int64_t i = 0; i < kSide * size; i += kCacheLine)
+      for (int64_t i = 0; i < kSide * size; i += kCacheLine) {
         Prefetch(column, kSide * column_bytes + i);
+      }
       for (int64_t i = 0; i < y_bytes; i += kCacheLine) {
         Prefetch(tile.y.data, c * tile.y.row_bytes + y_bytes + i);
       }
@@ -135,8 +136,9 @@ class Mapping {
   void RunListed(Team& team) const {
     int cut = 0;
     int64_t inner = 1;
-    while (cut + 1 < shape_.rank && inner * shape_.axes[cut].size <= kListed)
+    while (cut + 1 < shape_.rank && inner * shape_.axes[cut].size <= kListed) {
       inner *= shape_.axes[cut++].size;
+    }
     const auto& axis = shape_.axes[cut];
     const int64_t steps = std::min(kListed / inner, axis.size);
     List lists[3];

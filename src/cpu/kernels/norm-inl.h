@@ -27,8 +27,9 @@ inline HWY_NOINLINE Moments MomentsOf(DType any, const void* data, int64_t width
   WithType(any, [&](DType dtype) REPRISE_INLINED {
     const auto at = [&](int64_t i, int64_t lanes)
                         REPRISE_INLINED { return StreamLanes(dtype, data, i, lanes); };
-    if (norm.kind == ops::NormKind::kLayer)
+    if (norm.kind == ops::NormKind::kLayer) {
       mean = static_cast<float>(SumOverRun(width, at) / static_cast<double>(width));
+    }
     squares = SumOverRun(width, [&](int64_t i, int64_t lanes) REPRISE_INLINED {
       const Floats x = at(i, lanes) - Splat(mean);
       return x * x;

@@ -37,8 +37,9 @@ inline void RunCountTokens(const backend::CountTokensParams& p, void* /*scratch*
       const int32_t* const tokens =
           static_cast<const int32_t*>(p.tokens.data) + row * p.tokens.stride;
       for (int64_t i = 0, length = p.length; i < length; ++i) {
-        if (tokens[i] >= 0 && tokens[i] < table.tokens)
+        if (tokens[i] >= 0 && tokens[i] < table.tokens) {
           AddToCount(table, counts, tokens[i], source);
+        }
       }
     }
   });

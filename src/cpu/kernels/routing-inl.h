@@ -54,8 +54,9 @@ inline void RouteToken(const backend::RouteParams& p, int64_t token, void* room)
   TakeHighest(keys, spec.experts, spec.chosen, ids);
   const float top = logits[ids[0]];
   float total = 0;
-  for (int j = 0; j < spec.chosen; ++j)
+  for (int j = 0; j < spec.chosen; ++j) {
     total += weights[j] = backend::RawScore(spec, logits[ids[j]], top);
+  }
   if (!spec.renormalise) {
     total = static_cast<float>(
         SumOverRun(backend::DivisorTerms(spec), [&](int64_t i, int64_t) REPRISE_INLINED {
@@ -63,8 +64,9 @@ inline void RouteToken(const backend::RouteParams& p, int64_t token, void* room)
         }));
   }
   const uint32_t top_key = backend::ExpertKey(spec, top, backend::BiasOf(spec, ids[0]));
-  for (int j = 0; j < spec.chosen; ++j)
+  for (int j = 0; j < spec.chosen; ++j) {
     weights[j] = backend::WeightOf(spec, weights[j], total, top_key);
+  }
 }
 
 inline void RunRoute(const backend::RouteParams& p, void* scratch, Team& team) {
@@ -153,8 +155,9 @@ inline void ReduceToken(const backend::ReduceExpertsParams& p, int64_t token) {
           sums[v] = hn::MulAdd(Splat(weight), LoadLanes(dtype, terms, v * kLanes, lanes), sums[v]);
         }
       };
-      for (int32_t j = 0; j < p.chosen; ++j)
+      for (int32_t j = 0; j < p.chosen; ++j) {
         add(p.x, rows[j], std::clamp(next_rows[j], 0, p.rows), weights[j]);
+      }
       if (p.shared.data != nullptr) add(p.shared, token, token + 1, gate);
       if (p.residual.data != nullptr) add(p.residual, token, token + 1, 1);
       for (int v = 0; v < vectors; ++v) StoreLanes(sums[v], dtype, y, i + v * kLanes, lanes);
