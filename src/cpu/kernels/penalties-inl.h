@@ -37,6 +37,7 @@ inline void RunCountTokens(const backend::CountTokensParams& p, void* /*scratch*
       const int32_t* const tokens =
           static_cast<const int32_t*>(p.tokens.data) + row * p.tokens.stride;
       for (int64_t i = 0, length = p.length; i < length; ++i) {
+        Prefetch(counts, tokens[std::min(i + 32, length - 1)] * int64_t{sizeof(int32_t)});
         if (tokens[i] >= 0 && tokens[i] < table.tokens) {
           AddToCount(table, counts, tokens[i], source);
         }
