@@ -62,6 +62,13 @@ def warm_up(side: Side, cases: list[Case]) -> None:
         side.measure(case, 0)
 
 
+def fastest(*answers: dict[str, Any]) -> dict[str, Any]:
+    """Of those that are not empty. One that failed is never hidden."""
+    return min(
+        filter(None, answers), key=lambda each: 0 if "error" in each else each["microseconds"]
+    )
+
+
 def part_of(text: str) -> tuple[int, int]:
     found = re.fullmatch(r"(\d+)/(\d+)", text)
     if not found or not 1 <= int(found[1]) <= int(found[2]):
@@ -93,6 +100,9 @@ def parse_arguments() -> argparse.Namespace:
         default=min(8, max(1, (os.cpu_count() or 1) // 2)),
         help="how many PyTorch processes warm up at once for a GPU (half the cores, at most 8)",
     )
+    parser.add_argument(
+        "--turns", type=int, default=1, help="time each side this often, and keep its fastest (1)"
+    )
     parser.add_argument("--no-torch", action="store_true", help="time Reprise alone")
     parser.add_argument("--list", action="store_true", help="print the names of the cases")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results there too")
@@ -113,8 +123,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"{arguments.program} is missing: build with -DREPRISE_BUILD_BENCHMARKS=ON")
     if not arguments.milliseconds >= 0:
         parser.error("--milliseconds must not be negative")
-    if arguments.jobs < 1:
-        parser.error("--jobs must be at least 1")
+    if min(arguments.jobs, arguments.turns) < 1:
+        parser.error("--jobs and --turns must be at least 1")
     if arguments.json and not arguments.json.parent.is_dir():
         parser.error(f"--json: the folder {arguments.json.parent} does not exist")
     if not (arguments.no_torch or arguments.list or importlib.util.find_spec("torch")):
@@ -173,9 +183,12 @@ def main() -> int:
 
     # From here on, one process works at a time.
     for number, case in enumerate(cases):
-        case.ours = case.ours or ours.measure(case, budget)
-        if theirs:
-            case.torch = theirs[number % jobs].measure(case, budget, read.ours["threads"])
+        for turn in range(arguments.turns):
+            if turn > 0 or not case.ours:
+                case.ours = fastest(case.ours, ours.measure(case, budget))
+            if theirs:
+                answer = theirs[number % jobs].measure(case, budget, read.ours["threads"])
+                case.torch = fastest(case.torch, answer)
         print_row(case, cases[number - 1] if number else None, read.rate)
         results[case.index] = case
         if arguments.json:
