@@ -7,16 +7,17 @@
 #define REPRISE_CPU_KERNELS_GEMM_INL_H_
 #endif
 
-#include "cpu/kernels/tiles-inl.h"
+#include "cpu/kernels/loops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 
-constexpr int64_t kGemmRows = 192;
-constexpr int64_t kGemmColumns = 128;
+constexpr int64_t kGemmRows = 288;
+constexpr int64_t kGemmColumns = 256;
 constexpr int64_t kGemmSteps = 128;
-// Blocks have fewer rows, down to this, while the threads would have too few of them.
-constexpr int64_t kLeastGemmRows = 24;
+// Blocks shrink, down to this, while the threads would have too few of them.
+constexpr int64_t kLeastGemmRows = 18;
+constexpr int64_t kLeastGemmColumns = 128;
 static_assert(kLeastGemmRows % kOuterRows == 0 && kGemmRows % kLanes == 0);
 
 // Up to this many rows of a take each element of b straight from memory.
@@ -66,17 +67,12 @@ HWY_NOINLINE void LanesAlong(const Strip& strip, int64_t item, float* out) {
     }
     data = gathered;
   }
-  if constexpr (Product::kPerLane == 1) return Widen(strip.dtype, data, strip.depth, out);
-  Widen(DType::kF32, data, strip.depth / 2, out);
-  if (strip.depth % 2 == 0) return;
-  float* const last = out + strip.depth / 2;
-  std::fill_n(last, kLanes - strip.depth / 2 % kLanes, 0.0F);
-  std::memcpy(last, ElementAt(DType::kBf16, data, strip.depth - 1), 2);
+  ToLanes<Product>(strip.dtype, data, strip.depth, out);
 }
 
 // out[step][item], with the rest of each step's last vector zero.
 template <class Product>
-HWY_NOINLINE void LanesAcross(const Strip& strip, float* out, int64_t stride) {
+HWY_NOINLINE void LanesAcross(const Strip strip, float* out, int64_t stride) {
   const int64_t steps = CeilDiv(strip.depth, Product::kPerLane);
   if (strip.item_stride == 1) {
     for (int64_t step = 0; step < steps; ++step, out += stride) {
@@ -84,14 +80,13 @@ HWY_NOINLINE void LanesAcross(const Strip& strip, float* out, int64_t stride) {
         Widen(strip.dtype, strip.At(0, step), strip.count, out);
         continue;
       }
-      const int64_t seconds = 2 * step + 1 < strip.depth ? strip.count : 0;
+      const bool whole = 2 * step + 1 < strip.depth;
       const char* const first = strip.At(0, 2 * step);
-      const char* const second = seconds != 0 ? strip.At(0, 2 * step + 1) : first;
-      for (int64_t i = 0; i < strip.count; i += kLanes) {
-        hn::Store(PairOf(LoadAt(DType::kBf16, first, i, strip.count),
-                         LoadAt(DType::kBf16, second, i, seconds)),
-                  kFloats, out + i);
-      }
+      const char* const second = whole ? strip.At(0, 2 * step + 1) : first;
+      ForEachVector(strip.count, [&](int64_t i, int64_t lanes) REPRISE_INLINED {
+        const Floats high = whole ? LoadLanes(DType::kBf16, second, i, lanes) : Splat(0);
+        hn::Store(PairOf(LoadLanes(DType::kBf16, first, i, lanes), high), kFloats, out + i);
+      });
     }
     return;
   }
@@ -162,32 +157,44 @@ void MultiplyGemmBlock(const GemmBlock& block) {
   HWY_ALIGN float sums[kGemmRows][kGemmColumns];
   // A broadcast takes a's lanes in either order, so a is never transposed.
   const bool across = block.a.item_stride == 1 && block.a.depth_stride != 1;
-  const int64_t tiles = CeilDiv(rows, kOuterRows) * CeilDiv(columns, kPanelWidth);
   for (int64_t k = 0; k < block.p.k; k += kDepth) {
     const Strip left = block.a.Part(0, rows, k, kDepth);
     if (across) LanesAcross<Product>(left, a, kGemmRows);
-    for (int64_t r = 0; r < rows && !across; ++r) LanesAlong<Product>(left, r, a + r * kGemmSteps);
     for (int64_t c = 0; c < columns; c += kPanelWidth) {
       LanesAcross<Product>(block.b.Part(c, kPanelWidth, k, kDepth), b[c / kPanelWidth][0],
                            kPanelWidth);
     }
     const int64_t next = std::min(k + kDepth, block.p.k);
-    const Strip upcoming[] = {block.a.Part(0, rows, next, kDepth),
-                              block.b.Part(0, columns, next, kDepth)};
-    int64_t done = 0;
-    for (int64_t c = 0; c < columns; c += kPanelWidth) {
-      for (int64_t r = 0; r < rows; r += kOuterRows, ++done) {
-        for (const Strip& strip : upcoming) strip.Fetch(done, tiles);
-        OuterTile tile{{},
-                       (across ? kGemmRows : 1) * int64_t{sizeof(float)},
-                       CeilDiv(left.depth, Product::kPerLane),
-                       b[c / kPanelWidth][0],
-                       kPanelWidth,
-                       &sums[r][c],
-                       kGemmColumns,
-                       k > 0};
-        PointAtRows(a, (across ? 1 : kGemmSteps) * sizeof(float), r, rows, tile.rows);
-        MultiplyOuter<Product>(tile, std::min(kPanelWidth, columns - c));
+    const Strip next_left = block.a.Part(0, rows, next, kDepth);
+    const Strip next_right = block.b.Part(0, columns, next, kDepth);
+    const int64_t panels = CeilDiv(columns, kPanelWidth);
+    const int64_t tiles = CeilDiv(rows, kOuterRows) * panels;
+    for (int64_t r = 0, done = 0; r < rows; r += kOuterRows) {
+      OuterTile tile{{},
+                     (across ? kGemmRows : 1) * int64_t{sizeof(float)},
+                     CeilDiv(left.depth, Product::kPerLane),
+                     nullptr,
+                     kPanelWidth,
+                     nullptr,
+                     kGemmColumns,
+                     k > 0};
+      if (across) {
+        PointAtRows(a, sizeof(float), r, rows, tile.rows);
+      } else {
+        const int64_t count = std::min<int64_t>(kOuterRows, rows - r);
+        for (int64_t i = 0; i < count; ++i) LanesAlong<Product>(left, r + i, a + i * kGemmSteps);
+        PointAtRows(a, kGemmSteps * sizeof(float), 0, count, tile.rows);
+      }
+      // All of a's next rows could not be kept: a stride of a power of two crowds them together.
+      const Strip next_rows = r + kOuterRows < rows
+                                  ? left.Part(r + kOuterRows, kOuterRows, 0, kDepth)
+                                  : next_left.Part(0, kOuterRows, 0, kDepth);
+      for (int64_t panel = 0; panel < panels; ++panel, ++done) {
+        across ? next_left.Fetch(done, tiles) : next_rows.Fetch(panel, panels);
+        next_right.Fetch(done, tiles);
+        tile.panel = b[panel][0];
+        tile.sums = &sums[r][panel * kPanelWidth];
+        MultiplyOuter<Product>(tile, std::min(kPanelWidth, columns - panel * kPanelWidth));
       }
     }
   }
@@ -273,8 +280,8 @@ void RunGemm(const backend::GemmParams& p, void* /*scratch*/, Team& team) {
   int64_t rows = kGemmRows;
   int64_t columns = thin ? kThinColumns : kGemmColumns;
   const auto tasks = [&] { return p.batch * CeilDiv(p.m, rows) * CeilDiv(p.n, columns); };
+  while (columns > kLeastGemmColumns && tasks() < 3 * team.size() - 2) columns /= 2;
   while (!thin && rows > kLeastGemmRows && tasks() < 3 * team.size() - 2) rows /= 2;
-  while (thin && columns > kGemmColumns && tasks() < 2 * team.size() - 1) columns /= 2;
   rows = RoundUp(CeilDiv(p.m, CeilDiv(p.m, rows)), kOuterRows);
   ForEach(team, tasks(), std::min(p.n, columns) * p.k,
           [&](int64_t task) HWY_ATTR { multiply(GemmBlock(p, task, rows, columns)); });

@@ -83,7 +83,7 @@ inline void RunShares(const ExpertShare* shares, int64_t count, int64_t inputs, 
     ForEachShare(shares, &ExpertShare::multiply_end, begin, end,
                  [](const ExpertShare& share, int64_t task, int64_t stop) HWY_ATTR {
                    if (share.run.streams()) return share.run.Stream(task, stop);
-                   for (; task < stop; ++task) share.run.MultiplyBlock(task);
+                   for (; task < stop; ++task) share.run.MultiplyBlock({}, task);
                  });
   });
 }
@@ -115,7 +115,7 @@ void RunGroupedLinear(const backend::GroupedMatmulParams& p, void* scratch, Team
       new (&shares[count++]) ExpertShare{
           run, (last != nullptr ? last->prepare_end : 0) + (streams ? rows : run.PackTasks()),
           (last != nullptr ? last->multiply_end : 0) +
-              (streams ? run.StreamTasks() : run.BlockTasks())};
+              (streams ? run.StreamTasks() : run.BlockTasks({}))};
     }
     RunShares(shares, count, p.inputs, team);
   }

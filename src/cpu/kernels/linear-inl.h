@@ -23,8 +23,16 @@ constexpr int64_t kStreamedColumns = 256;
 constexpr int64_t kBlockRows = kLanes == 16 ? 128 : 64;
 constexpr int64_t kBlockColumns = 48;
 constexpr int64_t kBlockSteps = 512;
-static_assert(kBlockColumns % kOuterRows == 0 && kBlockColumns % kLanes == 0);
+// A task puts at most this much of kLanes rows of x into panels.
+constexpr int64_t kPanelTaskSteps = 4096;
+static_assert(kBlockColumns / 2 % kOuterRows == 0 && kBlockColumns % kLanes == 0);
+static_assert(kBlockRows / 2 % kPanelWidth == 0);
 static_assert(kBlockSteps % kStepAlignment == 0);
+
+struct BlockSize {
+  int64_t rows = kBlockRows;
+  int64_t columns = kBlockColumns;
+};
 
 // Whether the encoded copy is the one to read. Decoding costs more than it saves once the
 // arithmetic, and not memory, sets the pace.
@@ -66,8 +74,12 @@ class LinearRun {
     }
     ForEach(team, PackTasks(), kLanes * weight_.inputs,
             [&](int64_t task) HWY_ATTR { PackRows(task); });
-    ForEach(team, BlockTasks(), kBlockRows * weight_.inputs,
-            [&](int64_t task) HWY_ATTR { MultiplyBlock(task); });
+    // No sum depends on the size of a block, so that may follow the number of threads.
+    BlockSize size;
+    if (BlockTasks(size) < 8 * (team.size() - int64_t{1})) size.rows /= 2;
+    if (BlockTasks(size) < 3 * (team.size() - int64_t{1})) size.columns /= 2;
+    ForEach(team, BlockTasks(size), size.rows * weight_.inputs,
+            [&](int64_t task) HWY_ATTR { MultiplyBlock(size, task); });
   }
 
   // The stages of Run, for callers that make one job of many products. A product that streams has
@@ -93,18 +105,28 @@ class LinearRun {
     }
   }
 
-  int64_t PackTasks() const { return CeilDiv(output_.rows, kLanes); }
+  int64_t PackTasks() const {
+    return CeilDiv(output_.rows, kLanes) * CeilDiv(steps_, kPanelTaskSteps);
+  }
   void PackRows(int64_t task) const {
     constexpr int64_t kRun = 2 * kStepAlignment;
-    const int64_t first = task * kLanes;
+    const int64_t parts = CeilDiv(steps_, kPanelTaskSteps);
+    const int64_t first = task / parts * kLanes;
+    const int64_t begin = task % parts * kPanelTaskSteps;
+    const int64_t end = std::min(begin + kPanelTaskSteps, steps_);
+    const auto run_bytes =
+        static_cast<int64_t>(kRun * (reader_->paired ? 4 : SizeOf(output_.dtype)));
     const int64_t count = std::min(kLanes, output_.rows - first);
     NormedRow rows[kLanes];
     for (int64_t r = 0; r < count; ++r) rows[r] = InputRow(first + r);
     HWY_ALIGN float runs[kLanes][kRun];
     for (int64_t r = count; r < kLanes; ++r) std::fill_n(runs[r], kRun, 0.0F);
-    for (int64_t step = 0; step < steps_; step += kRun) {
-      const int64_t steps = std::min(kRun, steps_ - step);
+    for (int64_t step = begin; step < end; step += kRun) {
+      const int64_t steps = std::min(kRun, end - step);
       for (int64_t r = 0; r < count; ++r) {
+        for (int64_t at = 0; at < run_bytes; at += kCacheLine) {
+          Prefetch(RowAt(output_.dtype, x_, first + r), (step / kRun + 1) * run_bytes + at);
+        }
         reader_->arrange(rows[r], output_.dtype, step, steps, runs[r]);
       }
       for (int64_t i = 0; i < steps; i += kLanes) {
@@ -113,27 +135,33 @@ class LinearRun {
     }
   }
 
-  int64_t BlockTasks() const {
-    return CeilDiv(output_.rows, kBlockRows) * CeilDiv(output_.width, kBlockColumns);
+  int64_t BlockTasks(BlockSize size) const {
+    return CeilDiv(output_.rows, size.rows) * CeilDiv(output_.width, size.columns);
   }
-  void MultiplyBlock(int64_t task) const {
-    const int64_t across = CeilDiv(output_.width, kBlockColumns);
-    const int64_t row = task / across * kBlockRows;
-    const int64_t column = task % across * kBlockColumns;
-    const int64_t rows = std::min(kBlockRows, output_.rows - row);
-    const int64_t columns = std::min(kBlockColumns, output_.width - column);
+  void MultiplyBlock(BlockSize size, int64_t task) const {
+    const int64_t across = CeilDiv(output_.width, size.columns);
+    const int64_t row = task / across * size.rows;
+    const int64_t column = task % across * size.columns;
+    const int64_t rows = std::min(size.rows, output_.rows - row);
+    const int64_t columns = std::min(size.columns, output_.width - column);
     HWY_ALIGN float sums[2][kBlockColumns][kBlockRows];
     for (int64_t step = 0; step < steps_; step += kBlockSteps) {
       for (int64_t half = 0; half < halves_; ++half) {
-        for (int64_t c = 0; c < RoundUp(columns, kLanes); c += kOuterRows) {
+        for (int64_t c = 0; c < columns; c += kOuterRows) {
           Tile next = {half * output_.width + column + c + kOuterRows, step};
           if (c + kOuterRows >= columns) {
             next = half + 1 < halves_            ? Tile{output_.width + column, step}
                    : step + kBlockSteps < steps_ ? Tile{column, step + kBlockSteps}
-                                                 : Tile{column + kBlockColumns, 0};
+                                                 : Tile{column + size.columns, 0};
           }
           AddTile(row, rows, {half * output_.width + column + c, step}, next, sums[half][c]);
         }
+      }
+    }
+    // The transposes take whole squares.
+    for (int64_t half = 0; half < halves_; ++half) {
+      for (int64_t c = columns; c < RoundUp(columns, kLanes); ++c) {
+        std::fill_n(sums[half][c], kBlockRows, 0.0F);
       }
     }
     HWY_ALIGN float by_row[2][kLanes][kBlockColumns];

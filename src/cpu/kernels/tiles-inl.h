@@ -55,6 +55,16 @@ struct PairedProduct {
 };
 #endif
 
+// Puts `count` elements in a product's lanes, and zeroes the rest of the last vector.
+template <class Product>
+HWY_INLINE void ToLanes(DType dtype, const void* data, int64_t count, float* out) {
+  if constexpr (Product::kPerLane == 1) return Widen(dtype, data, count, out);
+  Widen(DType::kF32, data, count / 2, out);
+  if (count % 2 == 0) return;
+  std::fill_n(out + count / 2, kLanes - count / 2 % kLanes, 0.0F);
+  std::memcpy(out + count / 2, ElementAt(DType::kBf16, data, count - 1), 2);
+}
+
 constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
 
 // An address past the end of the data is harmless.

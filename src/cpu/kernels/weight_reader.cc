@@ -49,7 +49,9 @@ struct PlainReader {
 
   static void Decode(const WeightRows& weight, int64_t row, int64_t step, int64_t steps,
                      int64_t /*rows_ahead*/, float* lanes) {
-    Widen(Product::kDType, ElementAt(Product::kDType, weight.RowAt(row), step), steps, lanes);
+    const int64_t first = step * Product::kPerLane;
+    ToLanes<Product>(Product::kDType, ElementAt(Product::kDType, weight.RowAt(row), first),
+                     std::min(steps * Product::kPerLane, weight.inputs - first), lanes);
   }
 
   static void Stream(const WeightRows& weight, int64_t row, int64_t count, const float* x,
@@ -57,14 +59,14 @@ struct PlainReader {
     MultiplyStream<Product>(weight.RowAt(row), weight.row_bytes, count, x, sums);
   }
 
-  static constexpr WeightReader kReader = {
-      kPaired,
-      1,
-      ArrangeInOrder<LaneProduct<Product>>,
-      kPaired || Product::kDType == DType::kF32 ? nullptr : Decode,
-      Stream,
-      MultiplyDots<Product>,
-      MultiplyPanel<LaneProduct<Product>>};
+  template <bool kInPlace>
+  static constexpr WeightReader kReader = {kPaired,
+                                           1,
+                                           ArrangeInOrder<LaneProduct<Product>>,
+                                           kInPlace ? nullptr : Decode,
+                                           Stream,
+                                           MultiplyDots<Product>,
+                                           MultiplyPanel<LaneProduct<Product>>};
 };
 
 template <class Decoder>
@@ -205,22 +207,23 @@ const WeightReader& ChooseReader(DType dtype, ops::WeightFormat format,
                                  [[maybe_unused]] bool bf16_pairs) {
   using ops::WeightFormat;
 #if HWY_TARGET == HWY_AVX3
-  // An odd row's last pair would reach into the next row.
-  if (bf16_pairs && dtype == DType::kBf16 && inputs % 2 == 0) {
+  if (bf16_pairs && dtype == DType::kBf16) {
     if (format == WeightFormat::kPacked) return ReaderOf<PackedDecoder<PairedProduct>>(one_row);
     if (format == WeightFormat::kInt8)
       return ReaderOf<AffineDecoder<8>, RoundedDecoder<8>>(one_row);
     if (format == WeightFormat::kInt4)
       return ReaderOf<PairedInt4Decoder, RoundedDecoder<4>>(one_row);
-    return PlainReader<PairedProduct>::kReader;
+    // An odd row's last pair would reach into the next row.
+    return inputs % 2 == 0 ? PlainReader<PairedProduct>::kReader<true>
+                           : PlainReader<PairedProduct>::kReader<false>;
   }
 #endif
   if (format == WeightFormat::kPacked) return ReaderOf<PackedDecoder<F32Product>>(one_row);
   if (format == WeightFormat::kInt8) return ReaderOf<AffineDecoder<8>>(one_row);
   if (format == WeightFormat::kInt4) return ReaderOf<AffineDecoder<4>>(one_row);
-  if (dtype == DType::kBf16) return PlainReader<WidenedProduct<DType::kBf16>>::kReader;
-  if (dtype == DType::kF16) return PlainReader<WidenedProduct<DType::kF16>>::kReader;
-  return PlainReader<F32Product>::kReader;
+  if (dtype == DType::kBf16) return PlainReader<WidenedProduct<DType::kBf16>>::kReader<false>;
+  if (dtype == DType::kF16) return PlainReader<WidenedProduct<DType::kF16>>::kReader<false>;
+  return PlainReader<F32Product>::kReader<true>;
 }
 
 void DecodeStoredRow(const backend::EncodedWeight& row, int64_t inputs, DType dtype, void* out) {
