@@ -35,8 +35,9 @@ inline HWY_NOINLINE void FinishBlock(const backend::EpilogueParams& params, cons
         result = Activated(spec.activation, result);
         if (spec.gated) {
           Floats value = LoadLanes(DType::kF32, b.values, r * b.stride + i, lanes);
-          if (spec.bias != nullptr)
+          if (spec.bias != nullptr) {
             value = value + LoadLanes(dtype, spec.bias, p.width + at, lanes);
+          }
           result = result * value;
         }
         if (spec.residual.data != nullptr) {
