@@ -33,8 +33,13 @@ bool IsLikeLinear(const backend::GemmParams& p) {
          reinterpret_cast<uintptr_t>(p.b.data) % kWeightAlignment == 0;
 }
 
+// The CPU's Linear first lays out all of a for every thread, which so few columns do not repay.
+bool IsNarrowOnCpu(const Launcher& launcher, const backend::GemmParams& p) {
+  return p.n <= 64 && p.m > 16 && launcher.properties().Supports(Feature::kHostAddressable);
+}
+
 absl::Status LaunchGemm(const Launcher& launcher, const backend::GemmParams& p) {
-  if (!IsLikeLinear(p)) {
+  if (!IsLikeLinear(p) || IsNarrowOnCpu(launcher, p)) {
     return NeedsChunks(launcher, p) ? LaunchInChunks(launcher, p)
                                     : launcher.Launch(&backend::KernelTable::gemm, p);
   }

@@ -16,7 +16,7 @@ constexpr int64_t kGemmRows = 288;
 constexpr int64_t kGemmColumns = 256;
 constexpr int64_t kGemmSteps = 128;
 // Blocks shrink, down to this, while the threads would have too few of them.
-constexpr int64_t kLeastGemmRows = 18;
+constexpr int64_t kLeastGemmRows = 36;
 constexpr int64_t kLeastGemmColumns = 128;
 static_assert(kLeastGemmRows % kOuterRows == 0 && kGemmRows % kLanes == 0);
 
