@@ -1,12 +1,13 @@
 reprise_add_library(decode
   engine/blocking_call.cc engine/decode_loop.cc engine/engine.cc engine/input_block.cc
-  engine/page_pool.cc engine/pass_runner.cc engine/result_ring.cc engine/scheduler.cc
-  engine/sequence.cc engine/stop_filter.cc
+  engine/page_pool.cc engine/pass_order.cc engine/pass_runner.cc engine/rank_runner.cc
+  engine/result_ring.cc engine/scheduler.cc engine/sequence.cc engine/stop_filter.cc
   models/code_reader.cc models/coded_module.cc models/decoder.cc models/encodings.cc
   models/family.cc models/generation_config.cc models/memory_plan.cc models/model.cc
-  models/model_config.cc models/quantisation_config.cc models/rope.cc models/sizes.cc
-  models/step_reads.cc models/tensor_names.cc models/weight_reader.cc models/weights.cc)
-target_link_libraries(reprise_decode PUBLIC reprise::ops
+  models/model_config.cc models/quantisation_config.cc models/ranks.cc models/rope.cc
+  models/share.cc models/sizes.cc models/step_reads.cc models/tensor_names.cc
+  models/weight_reader.cc models/weights.cc)
+target_link_libraries(reprise_decode PUBLIC reprise::comm
                       PRIVATE absl::hash absl::str_format nlohmann_json::nlohmann_json Threads::Threads)
 add_subdirectory(chat)
 add_subdirectory(checkpoint)

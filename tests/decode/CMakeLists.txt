@@ -31,6 +31,26 @@ foreach(model smollm2 gpt2)
                    COMMAND reprise_decode_test --gtest_filter=RealModels.${model})
 endforeach()
 
+reprise_add_test_program(reprise_split_test split_test.cc)
+target_link_libraries(reprise_split_test PRIVATE reprise_decode_fixtures)
+set(environment REPRISE_STANDIN_DEVICES=4 REPRISE_GRAPH_TRIAL=off REPRISE_CPU_THREADS=1 GTEST_BRIEF=1)
+reprise_add_test(decode.split SUITE decode BACKENDS cpu cuda
+                 COMMAND reprise_split_test --gtest_filter=Split.* ENVIRONMENT ${environment})
+reprise_add_test(decode.split_devices SUITE decode BACKENDS standin_cuda standin_corex cuda
+                 COMMAND reprise_split_test --gtest_filter=SplitDevices.*
+                 ENVIRONMENT ${environment} REPRISE_TEST_RANKS=4)
+# Without MPI, the ranks are threads.
+foreach(ranks 2 4)
+  set(launcher "")
+  if(REPRISE_MPIRUN)
+    set(launcher ${REPRISE_MPIRUN} ${ranks})
+  endif()
+  reprise_add_test(decode.split_in_${ranks} SUITE decode BACKENDS cpu cuda
+                   COMMAND ${launcher} $<TARGET_FILE:reprise_split_test>
+                           --gtest_filter=Each/*:SplitWeights.*
+                   ENVIRONMENT ${environment} REPRISE_TEST_RANKS=${ranks} ${REPRISE_MPI_ENVIRONMENT})
+endforeach()
+
 # Without reprise_test_support, which would make a sanitizer build compile the stand-in's kernels.
 add_executable(reprise_engine_soak_test soak_test.cc ../support/main.cc)
 reprise_configure_target(reprise_engine_soak_test)

@@ -68,8 +68,8 @@ TEST(Batching, AGrowingContextNeedsNoOtherGraph) {
 TEST(Batching, ARowThatChangesHandsOverwritesNoUnreadDraw) {
   const Stream stream = ValueOf(Stream::Create(TestDevice()));
   decode::ResultRing ring = ValueOf(decode::ResultRing::Create(stream, 1, /*timed=*/false));
-  decode::Pass pass;
-  pass.parts = {{nullptr, 5, 1}};
+  decode::PassOrder pass;
+  pass.parts.emplace_back().first = 5;
   pass.sampled = 1;
   // Three requests draw at one position of one row, and the host reads only after the last.
   for (const uint8_t byte : {1, 2, 3}) {

@@ -100,7 +100,8 @@ TEST(Formats, PackingNeedsBf16) {
 absl::StatusOr<decode::MemoryPlan> PlanWithin(size_t available, const decode::ModelConfig& config,
                                               std::optional<WeightFormat> format) {
   decode::DecoderWeights unused;
-  auto specs = ValueOf(decode::ListWeights(config, decode::LlamaNames(), unused));
+  auto specs =
+      ValueOf(decode::ListWeights(ValueOf(ShareModel(config, 0, 1)), decode::LlamaNames(), unused));
   decode::ModelOptions options;
   options.dtype = DType::kBf16;
   options.weights = format;

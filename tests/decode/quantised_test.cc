@@ -11,25 +11,6 @@ namespace {
 using decode::CodeLayout;
 using decode::WeightFormat;
 
-Json SettingsFor(CodeLayout layout) {
-  Json settings = {{"quant_method", "gptq"}, {"bits", 4}, {"group_size", 64}};
-  if (layout == CodeLayout::kAwq) settings.update({{"quant_method", "awq"}, {"version", "GEMM"}});
-  if (layout == CodeLayout::kGptqV2) settings["checkpoint_format"] = "gptq_v2";
-  if (layout == CodeLayout::kGptqModelV1) settings["meta"]["quantizer"] = {"gptqmodel:2.2.0"};
-  return settings;
-}
-
-CodeStyle Uniformly(CodeLayout layout, ModuleStyle style) {
-  return {layout, [style](const std::string&) { return style; }};
-}
-
-// As act-order leaves it: modules that read the same values share an order.
-size_t OrderOfInput(const std::string& module) {
-  const size_t dot = module.rfind('.');
-  const bool own = absl::EndsWith(module, "o_proj") || absl::EndsWith(module, "down_proj");
-  return std::hash<std::string>()(own ? module : module.substr(0, dot)) % 1000 + 1;
-}
-
 // Returns the plan of the quantised model.
 decode::MemoryPlan ExpectSameAsValues(const std::string& name, const CodeStyle& style,
                                       const Json& changes = Json::object(),

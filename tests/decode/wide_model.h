@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/base/casts.h"
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "decode/models/family.h"
 #include "decode/models/weights.h"
@@ -28,6 +29,27 @@ struct CodeStyle {
   decode::CodeLayout layout = decode::CodeLayout::kGptqV2;
   std::function<ModuleStyle(const std::string& module)> of_module;
 };
+
+inline Json SettingsFor(decode::CodeLayout layout) {
+  Json settings = {{"quant_method", "gptq"}, {"bits", 4}, {"group_size", 64}};
+  if (layout == decode::CodeLayout::kAwq)
+    settings.update({{"quant_method", "awq"}, {"version", "GEMM"}});
+  if (layout == decode::CodeLayout::kGptqV2) settings["checkpoint_format"] = "gptq_v2";
+  if (layout == decode::CodeLayout::kGptqModelV1)
+    settings["meta"]["quantizer"] = {"gptqmodel:2.2.0"};
+  return settings;
+}
+
+inline CodeStyle Uniformly(decode::CodeLayout layout, ModuleStyle style) {
+  return {layout, [style](const std::string&) { return style; }};
+}
+
+// As act-order leaves it: modules that read the same values share an order.
+inline size_t OrderOfInput(const std::string& module) {
+  const size_t dot = module.rfind('.');
+  const bool own = absl::EndsWith(module, "o_proj") || absl::EndsWith(module, "down_proj");
+  return std::hash<std::string>()(own ? module : module.substr(0, dot)) % 1000 + 1;
+}
 
 class WideModel : public TinyModel {
  public:
@@ -47,7 +69,8 @@ class WideModel : public TinyModel {
     decode::DecoderWeights unused;
     std::set<std::string> made;
     tensors_.Clear();
-    for (const decode::WeightSpec& spec : ValueOf(decode::ListWeights(config, names, unused))) {
+    for (const decode::WeightSpec& spec :
+         ValueOf(decode::ListWeights(ValueOf(ShareModel(config, 0, 1)), names, unused))) {
       const bool is_linear = spec.shape.size() > 1 && spec.columns() % 32 == 0 &&
                              spec.use != decode::WeightUse::kOneRow &&
                              !(spec.role == decode::WeightRole::kHead && config.tied_head);

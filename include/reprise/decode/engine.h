@@ -82,6 +82,10 @@ struct Scores {
 // Owns a thread, a stream, a KV cache and graphs. Up to the model's max_batch requests run at once,
 // and the others wait in order. Any number of engines may share a Model, and each keeps it alive.
 // A failed call on the device ends the running requests with its error, and the engine goes on.
+//
+// For a split model every rank creates one, with rank 0's options, and their Group serves nothing
+// else until it is destroyed. Rank 0's takes the requests, and the others Follow. A failure on any
+// rank fails the group, and so ends every request from then on.
 // Threads: any.
 class Engine {
  public:
@@ -115,7 +119,11 @@ class Engine {
   // logits are.
   absl::StatusOr<Scores> Score(absl::Span<const int32_t> tokens);
 
-  // As of the latest pass. They cover every Update that has been delivered.
+  // On a rank other than 0, runs that rank's passes until its engine is destroyed or the group
+  // fails. Call it soon after Create, from one thread. The destructor does if nothing has.
+  absl::Status Follow();
+
+  // As of the latest pass. They cover every Update that has been delivered. Only rank 0 has any.
   EngineStats stats() const;
 
  private:

@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 
+#include "reprise/comm/communicator.h"
 #include "reprise/decode/config.h"
 #include "reprise/device.h"
 #include "reprise/dtype.h"
@@ -17,6 +18,7 @@
 namespace reprise::decode {
 
 class Decoder;
+class Loading;
 
 inline constexpr int64_t kPageTokens = 32;  // Positions in one page of the KV cache.
 inline constexpr int64_t kMaxBatch = 1024;
@@ -91,8 +93,17 @@ class Model {
   static absl::StatusOr<Model> Random(Device device, const ModelConfig& config,
                                       const ModelOptions& options = {});
 
+  // The same for one rank's share of a model, which docs/parallel.md describes. Collective: rank
+  // 0's options hold for all, and if any rank fails, all do. The options' bytes, the plan and
+  // BytesPerStep are then those of one rank.
+  static absl::StatusOr<Model> Load(const comm::Communicator& ranks, const std::string& folder,
+                                    ModelOptions options = {});
+  static absl::StatusOr<Model> Random(const comm::Communicator& ranks, const ModelConfig& config,
+                                      ModelOptions options = {});
+
   Device device() const;
-  const ModelConfig& config() const;
+  const comm::Communicator* ranks() const;  // Null unless the model is split.
+  const ModelConfig& config() const;        // The whole model's.
   const MemoryPlan& plan() const;
   const GenerationDefaults& defaults() const { return defaults_; }
 
@@ -105,6 +116,10 @@ class Model {
   friend class Engine;
   Model(std::shared_ptr<const Decoder> decoder, GenerationDefaults defaults)
       : decoder_(std::move(decoder)), defaults_(std::move(defaults)) {}
+  static absl::StatusOr<Model> LoadShare(Loading& loading, const std::string& folder,
+                                         const ModelOptions& options);
+  static absl::StatusOr<Model> RandomShare(Loading& loading, const ModelConfig& config,
+                                           const ModelOptions& options);
 
   std::shared_ptr<const Decoder> decoder_;
   GenerationDefaults defaults_;

@@ -295,6 +295,26 @@ absl::Status Checkpoint::Read(const StoredTensor& tensor, size_t offset, size_t 
   return state_->files[entry->file].ReadAt(entry->offset + offset, bytes, out);
 }
 
+absl::Status Checkpoint::ReadRuns(const StoredTensor& tensor, size_t offset, const Runs& runs,
+                                  void* out) const {
+  if (runs.bytes == runs.stride) return Read(tensor, offset, runs.count * runs.bytes, out);
+  // One more call to read costs about as much as reading this much more.
+  constexpr size_t kBytesWorthSkipping = 2048;
+  const size_t at_once =
+      runs.stride - runs.bytes < kBytesWorthSkipping ? (size_t{1} << 18) / runs.stride + 1 : 1;
+  std::string span;
+  for (size_t first = 0; first < runs.count; first += at_once) {
+    const size_t count = std::min(at_once, runs.count - first);
+    span.resize((count - 1) * runs.stride + runs.bytes);
+    REPRISE_RETURN_IF_ERROR(Read(tensor, offset + first * runs.stride, span.size(), span.data()));
+    for (size_t run = 0; run < count; ++run) {
+      span.copy(static_cast<char*>(out) + (first + run) * runs.bytes, runs.bytes,
+                run * runs.stride);
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::vector<std::string>> ReadShardNames(const std::string& index_path) {
   REPRISE_ASSIGN_OR_RETURN(const WeightMap map, ReadWeightMap(index_path));
   return ShardsOf(map);

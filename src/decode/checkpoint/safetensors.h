@@ -50,6 +50,14 @@ class Checkpoint {
   // Copies `bytes` of the tensor, starting `offset` bytes into it, to host memory.
   absl::Status Read(const StoredTensor& tensor, size_t offset, size_t bytes, void* out) const;
 
+  // `count` runs of `bytes`, which start `stride` bytes apart.
+  struct Runs {
+    size_t bytes, count, stride;
+  };
+  // Read, for runs that are copied side by side.
+  absl::Status ReadRuns(const StoredTensor& tensor, size_t offset, const Runs& runs,
+                        void* out) const;
+
  private:
   struct State;
   explicit Checkpoint(std::unique_ptr<State> state);

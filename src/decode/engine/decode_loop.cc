@@ -5,11 +5,11 @@
 
 namespace reprise::decode {
 
-DecodeLoop::DecodeLoop(const Model& model, const EngineOptions& options, PassRunner runner)
+DecodeLoop::DecodeLoop(const Model& model, const EngineOptions& options, RankRunner& runner)
     // Steps past an end token are wasted, which costs a CPU far more than a late launch.
     : depth_(model.device().Supports(Feature::kHostAddressable) ? 2 : kMaxPassesInFlight),
       scheduler_(model, options),
-      runner_(std::move(runner)) {
+      runner_(runner) {
   scheduler_.Report(stats_);
   thread_ = std::thread([this] {
     Run();
@@ -115,7 +115,7 @@ absl::Status DecodeLoop::Advance() {
   for (size_t index = 0; index < draws.size(); ++index) Accept(pass.parts[index].job, draws[index]);
   if (const Pass::Part& part = pass.parts[0];
       pass.kind == Pass::Kind::kScore && !part.job->sequence.finished()) {
-    part.job->sequence.AcceptScores(part.first, runner_.ScoresOf(pass));
+    part.job->sequence.AcceptScores(part.first, runner_.runner().Scores(part.count));
     if (part.job->sequence.finished()) Notify(part.job, std::nullopt, "");
   }
   in_flight_.pop_front();
@@ -150,7 +150,7 @@ void DecodeLoop::Deliver() {
   {
     const std::lock_guard lock(mutex_);
     scheduler_.Report(stats_);
-    runner_.Report(stats_);
+    runner_.runner().Report(stats_);
     stats_.generated_tokens = generated_tokens_;
     stats_.ended = ended_;
   }

@@ -13,7 +13,7 @@
 #include <thread>
 #include <vector>
 
-#include "decode/engine/pass_runner.h"
+#include "decode/engine/rank_runner.h"
 #include "decode/engine/scheduler.h"
 
 namespace reprise::decode {
@@ -22,7 +22,7 @@ namespace reprise::decode {
 // takes. Threads: any.
 class DecodeLoop {
  public:
-  DecodeLoop(const Model& model, const EngineOptions& options, PassRunner runner);
+  DecodeLoop(const Model& model, const EngineOptions& options, RankRunner& runner);
   DecodeLoop(const DecodeLoop&) = delete;
   DecodeLoop& operator=(const DecodeLoop&) = delete;
 
@@ -62,7 +62,7 @@ class DecodeLoop {
   // The loop's thread alone uses these.
   const size_t depth_;  // Of passes in flight.
   Scheduler scheduler_;
-  PassRunner runner_;
+  RankRunner& runner_;
   std::map<RequestId, JobRef> jobs_;  // Those that have not ended.
   std::deque<Pass> in_flight_;
   std::vector<Notice> notices_;

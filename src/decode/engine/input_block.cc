@@ -37,7 +37,7 @@ absl::StatusOr<InputBlock> InputBlock::Create(StreamView stream, int64_t sequenc
   return block;
 }
 
-absl::Status InputBlock::Send(StreamView stream, const Pass& pass, int64_t slot) const {
+absl::Status InputBlock::Send(StreamView stream, const PassOrder& pass, int64_t slot) const {
   const BufferView staged = pinned_.Slice(slot * device_.size(), device_.size());
   const auto at = [&](const Field& field) {
     return static_cast<int32_t*>(staged.Slice(field.offset, 0).data());
@@ -59,23 +59,21 @@ absl::Status InputBlock::Send(StreamView stream, const Pass& pass, int64_t slot)
   int64_t index = 0;
   int32_t row = 0;
   const int32_t* end = nullptr;
-  for (const auto& [job, first, count] : pass.parts) {
-    const Sequence& sequence = job->sequence;
-    const Placement& place = job->place;
-    state_slots[index] = place.slot;
+  for (const PassOrder::Part& part : pass.parts) {
+    state_slots[index] = part.slot;
     row_starts[index] = row;
-    end = std::copy(place.pages.begin(), place.pages.end(),
+    end = std::copy(part.pages.begin(), part.pages.end(),
                     at(layout_.page_table) + index * table_width_);
     if (pass.kind != Pass::Kind::kDecode) {
-      std::iota(positions + row, positions + row + count, static_cast<int32_t>(first));
-      std::copy_n(&sequence.tokens()[first], sequence.scores() ? count + 1 : count, tokens + row);
+      std::iota(positions + row, positions + row + part.count, static_cast<int32_t>(part.first));
+      std::copy(part.tokens.begin(), part.tokens.end(), tokens + row);
     }
-    row += static_cast<int32_t>(count);
+    row += static_cast<int32_t>(part.count);
     if (index < pass.sampled) {
-      settings[index] = sequence.sampling();
-      draw_positions[index] = static_cast<int32_t>(first + count - 1);
+      settings[index] = part.sampling;
+      draw_positions[index] = static_cast<int32_t>(part.first + part.count - 1);
       last_rows[index] = row - 1;
-      if (sequence.penalised()) count_slots[index] = place.slot;
+      if (part.penalised) count_slots[index] = part.slot;
     }
     ++index;
   }

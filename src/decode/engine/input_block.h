@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "decode/engine/pass.h"
+#include "decode/engine/pass_order.h"
 #include "reprise/stream.h"
 #include "reprise/tensor.h"
 
@@ -38,7 +38,7 @@ class InputBlock {
 
   // Describes the pass in pinned slot `slot`, which no pass in flight has, and queues the copy.
   // What the pass does not fill becomes padding.
-  absl::Status Send(StreamView stream, const Pass& pass, int64_t slot) const;
+  absl::Status Send(StreamView stream, const PassOrder& pass, int64_t slot) const;
 
   // On the device.
   TensorView First(int64_t count, Field Layout::*field) const;

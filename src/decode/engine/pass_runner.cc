@@ -35,10 +35,11 @@ int64_t PromptBucket(int64_t prompts) {
   return prompts <= 8 ? 8 : kMaxPromptsInPass;
 }
 
-GraphCacheOptions CacheOptions(GraphMode mode) {
+std::variant<GraphCache, comm::SharedGraphCache> MakeCache(const Decoder& decoder, GraphMode mode) {
   GraphCacheOptions options;
   options.mode = mode;
-  return options;
+  if (decoder.ranks() == nullptr) return GraphCache(options);
+  return comm::SharedGraphCache(*decoder.ranks(), options);
 }
 
 }  // namespace
@@ -48,7 +49,7 @@ PassRunner::PassRunner(std::shared_ptr<const Decoder> decoder, Stream stream,
     : decoder_(std::move(decoder)),
       stream_(std::move(stream)),
       timed_(options.time_device),
-      graphs_(CacheOptions(options.graphs)) {}
+      graphs_(MakeCache(*decoder_, options.graphs)) {}
 
 absl::StatusOr<PassRunner> PassRunner::Create(std::shared_ptr<const Decoder> decoder,
                                               const EngineOptions& options) {
@@ -80,7 +81,11 @@ absl::Status PassRunner::Allocate() {
   return absl::OkStatus();
 }
 
-absl::Status PassRunner::Queue(const Pass& pass) {
+absl::Status PassRunner::RunCached(const GraphKey& key, Graph::Body body) {
+  return std::visit([&](auto& cache) { return cache.Run(stream_, key, body); }, graphs_);
+}
+
+absl::Status PassRunner::Queue(const PassOrder& pass) {
   // The host may not have read a row's latest token yet, so it moves on the device.
   for (const auto& [from, to] : pass.moves) {
     REPRISE_RETURN_IF_ERROR(Copy(stream_, Tokens(to, 1).memory(), Tokens(from, 1).memory()));
@@ -93,7 +98,7 @@ absl::Status PassRunner::Queue(const Pass& pass) {
   return ring_.End(stream_, /*steady=*/false);
 }
 
-absl::Status PassRunner::QueueDecode(const Pass& pass) {
+absl::Status PassRunner::QueueDecode(const PassOrder& pass) {
   const int64_t rows = std::min(DecodeBucket(pass.sampled), plan().max_batch);
   if (pass.rows_changed) {
     REPRISE_RETURN_IF_ERROR(step_inputs_.Send(stream_, pass, ring_.next_slot()));
@@ -104,7 +109,7 @@ absl::Status PassRunner::QueueDecode(const Pass& pass) {
   }
   REPRISE_RETURN_IF_ERROR(ring_.Begin(stream_, pass, 0));
   bool only_replayed = true;
-  REPRISE_RETURN_IF_ERROR(graphs_.Run(stream_, {rows}, [&] {
+  REPRISE_RETURN_IF_ERROR(RunCached({rows}, [&] {
     only_replayed = false;
     return Decode(rows);
   }));
@@ -136,10 +141,10 @@ absl::Status PassRunner::Draw(const TensorView& hidden, const InputBlock& inputs
   return ops::Sample(stream_, args);
 }
 
-absl::Status PassRunner::QueuePrefill(const Pass& pass) {
+absl::Status PassRunner::QueuePrefill(const PassOrder& pass) {
   const auto prompts = static_cast<int64_t>(pass.parts.size());
-  PrefillShape shape = {0, prompts, pass.parts[0].job->sequence.long_prompt(), pass.sampled > 0};
-  for (const Pass::Part& part : pass.parts) shape.rows += part.count;
+  PrefillShape shape = {0, prompts, pass.long_prompt, pass.sampled > 0};
+  for (const PassOrder::Part& part : pass.parts) shape.rows += part.count;
   // On a CPU, padding would cost more than a graph saves.
   const bool bucketed =
       shape.rows <= kMaxCapturedRows && !stream_.device().Supports(Feature::kHostAddressable);
@@ -149,14 +154,13 @@ absl::Status PassRunner::QueuePrefill(const Pass& pass) {
   }
   REPRISE_RETURN_IF_ERROR(MakeRoomForPrefill(shape.rows));
   for (int64_t index = 0; index < pass.sampled; ++index) {
-    REPRISE_RETURN_IF_ERROR(CountHistory(*pass.parts[index].job));
+    REPRISE_RETURN_IF_ERROR(CountHistory(pass.parts[index]));
   }
   const auto body = [&] { return Prefill(shape); };
   const GraphKey key = {shape.rows, shape.sequences, shape.long_prompt, shape.draws};
-  REPRISE_RETURN_IF_ERROR(bucketed ? graphs_.Run(stream_, key, body) : body());
+  REPRISE_RETURN_IF_ERROR(bucketed ? RunCached(key, body) : body());
 
-  const auto goes_on = [](const Pass::Part& part) { return part.job->place.row != kNowhere; };
-  if (std::none_of(pass.parts.begin(), pass.parts.end(), goes_on)) return absl::OkStatus();
+  if (!pass.goes_on) return absl::OkStatus();
   return Copy(stream_, Tokens(pass.first_row, pass.sampled).memory(),
               Tokens(plan().max_batch, pass.sampled).memory());
 }
@@ -194,15 +198,14 @@ absl::Status PassRunner::MakeRoomForPrefill(int64_t rows) {
   return absl::OkStatus();
 }
 
-absl::Status PassRunner::CountHistory(const Job& job) const {
-  const Sequence& sequence = job.sequence;
-  if (!sequence.penalised()) return absl::OkStatus();
-  const int64_t known = sequence.known_positions();
-  const int64_t prompt = sequence.prompt_tokens();
-  const ops::TokenCounts counts = {counts_.view().Slice(0, job.place.slot, 1), {}};
+absl::Status PassRunner::CountHistory(const PassOrder::Part& part) const {
+  if (!part.penalised) return absl::OkStatus();
+  const auto known = static_cast<int64_t>(part.history.size());
+  const int64_t prompt = part.prompt_tokens;
+  const ops::TokenCounts counts = {counts_.view().Slice(0, part.slot, 1), {}};
   REPRISE_RETURN_IF_ERROR(Fill(stream_, counts.table.memory(), 0));
   REPRISE_ASSIGN_OR_RETURN(const Tensor ids, Tensor::Allocate(stream_, DType::kI32, {1, known}));
-  REPRISE_RETURN_IF_ERROR(Upload(stream_, ids.memory(), sequence.tokens().data()));
+  REPRISE_RETURN_IF_ERROR(Upload(stream_, ids.memory(), part.history.data()));
   REPRISE_RETURN_IF_ERROR(
       ops::CountTokens(stream_, counts, ids.view().Slice(1, 0, prompt), ops::TokenSource::kPrompt));
   if (known == prompt) return absl::OkStatus();
@@ -210,7 +213,7 @@ absl::Status PassRunner::CountHistory(const Job& job) const {
                           ops::TokenSource::kGenerated);
 }
 
-absl::Status PassRunner::QueueScore(const Pass& pass) {
+absl::Status PassRunner::QueueScore(const PassOrder& pass) {
   const int64_t count = pass.parts[0].count;
   const int64_t step = plan().scoring_chunk;
   const int64_t vocabulary = decoder_->config().vocabulary;
@@ -224,9 +227,8 @@ absl::Status PassRunner::QueueScore(const Pass& pass) {
         scores_, Buffer::AllocatePinned(stream_.device(), kMaxPassesInFlight * slot_bytes));
   }
   REPRISE_RETURN_IF_ERROR(MakeRoomForPrefill(count));
-  REPRISE_ASSIGN_OR_RETURN(
-      const TensorView hidden,
-      ForwardPrompts({count, 1, pass.parts[0].job->sequence.long_prompt(), /*draws=*/false}));
+  REPRISE_ASSIGN_OR_RETURN(const TensorView hidden,
+                           ForwardPrompts({count, 1, pass.long_prompt, /*draws=*/false}));
   REPRISE_ASSIGN_OR_RETURN(const Tensor scores, Tensor::Allocate(stream_, DType::kF32, {count}));
   const TensorView tokens = prefill_inputs_.First(count + 1, &Layout::tokens);
   for (int64_t done = 0; done < count; done += step) {
@@ -240,9 +242,9 @@ absl::Status PassRunner::QueueScore(const Pass& pass) {
               scores.memory());
 }
 
-absl::Span<const float> PassRunner::ScoresOf(const Pass& pass) const {
+absl::Span<const float> PassRunner::Scores(int64_t rows) const {
   return {static_cast<const float*>(scores_.data()) + ring_.read_slot() * plan().prefill_chunk,
-          static_cast<size_t>(pass.parts[0].count)};
+          static_cast<size_t>(rows)};
 }
 
 void PassRunner::Abandon() {
@@ -252,7 +254,7 @@ void PassRunner::Abandon() {
 }
 
 void PassRunner::Report(EngineStats& stats) const {
-  stats.graphs = graphs_.stats();
+  stats.graphs = std::visit([](const auto& cache) { return cache.stats(); }, graphs_);
   stats.steady_seconds = ring_.steady_seconds();
   stats.busy_seconds = ring_.busy_seconds();
 }

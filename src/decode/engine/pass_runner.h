@@ -4,12 +4,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <variant>
 
 #include "absl/types/span.h"
 #include "decode/engine/input_block.h"
-#include "decode/engine/pass.h"
+#include "decode/engine/pass_order.h"
 #include "decode/engine/result_ring.h"
 #include "decode/models/decoder.h"
+#include "reprise/comm/shared_graph_cache.h"
 #include "reprise/decode/engine.h"
 #include "reprise/graph_cache.h"
 
@@ -23,11 +25,11 @@ class PassRunner {
                                            const EngineOptions& options);
 
   // At most kMaxPassesInFlight may be queued and unread. After an error, call Abandon.
-  absl::Status Queue(const Pass& pass);
+  absl::Status Queue(const PassOrder& pass);
   // Blocks for the oldest unread pass, and gives a draw for each part that has one.
   absl::StatusOr<absl::Span<const ops::SampledToken>> Read() { return ring_.Read(); }
   // After Read of a scoring pass: the log-probability of the token that follows each row.
-  absl::Span<const float> ScoresOf(const Pass& pass) const;
+  absl::Span<const float> Scores(int64_t rows) const;
   // Waits for whatever was queued, and drops it.
   void Abandon();
 
@@ -45,16 +47,17 @@ class PassRunner {
 
   PassRunner(std::shared_ptr<const Decoder> decoder, Stream stream, const EngineOptions& options);
   absl::Status Allocate();
+  absl::Status RunCached(const GraphKey& key, Graph::Body body);
 
-  absl::Status QueueDecode(const Pass& pass);
+  absl::Status QueueDecode(const PassOrder& pass);
   absl::Status Decode(int64_t rows) const;
 
-  absl::Status QueuePrefill(const Pass& pass);
+  absl::Status QueuePrefill(const PassOrder& pass);
   absl::Status Prefill(const PrefillShape& shape) const;
-  absl::Status QueueScore(const Pass& pass);
+  absl::Status QueueScore(const PassOrder& pass);
   absl::StatusOr<TensorView> ForwardPrompts(const PrefillShape& shape) const;
   absl::Status MakeRoomForPrefill(int64_t rows);
-  absl::Status CountHistory(const Job& job) const;
+  absl::Status CountHistory(const PassOrder::Part& part) const;
 
   // Rows from max_batch on, in tokens_ and the ring, are those of a prefill pass.
   absl::Status Draw(const TensorView& hidden, const InputBlock& inputs, int64_t first_row) const;
@@ -76,7 +79,7 @@ class PassRunner {
   InputBlock step_inputs_;
   InputBlock prefill_inputs_;
   ResultRing ring_;
-  GraphCache graphs_;
+  std::variant<GraphCache, comm::SharedGraphCache> graphs_;  // The second for a split model.
   bool last_was_decode_ = false;
 
   // Absent until the first scoring pass.

@@ -1,6 +1,7 @@
 #include "decode/engine/result_ring.h"
 
 #include <algorithm>
+#include <cstring>
 #include <functional>
 #include <utility>
 
@@ -18,10 +19,13 @@ absl::StatusOr<ResultRing> ResultRing::Create(StreamView stream, int64_t rows, b
   const Device device = stream.device();
   const size_t bytes = rows * kRowBytes;
   ResultRing ring;
+  // Cleared, since a row that has failed writes no more cells, and all ranks must read the same.
   if (device.Supports(Feature::kMappedPinnedMemory)) {
     REPRISE_ASSIGN_OR_RETURN(ring.cells_, Buffer::AllocatePinned(device, bytes));
+    std::memset(ring.cells_.data(), 0, bytes);
   } else {
     REPRISE_ASSIGN_OR_RETURN(ring.cells_, Buffer::Allocate(stream, bytes));
+    REPRISE_RETURN_IF_ERROR(Fill(stream, ring.cells_, 0));
     REPRISE_ASSIGN_OR_RETURN(ring.copies_,
                              Buffer::AllocatePinned(device, kMaxPassesInFlight * bytes));
   }
@@ -45,11 +49,11 @@ BufferView ResultRing::OnHost(int64_t pass) const {
   return copies_.Slice(pass % kMaxPassesInFlight * cells_.size(), cells_.size());
 }
 
-absl::Status ResultRing::Begin(StreamView stream, const Pass& pass, int64_t first_row) {
+absl::Status ResultRing::Begin(StreamView stream, const PassOrder& pass, int64_t first_row) {
   Entry& entry = EntryOf(queued_);
   entry.cells.resize(pass.sampled);
   for (int64_t row = 0; row < pass.sampled; ++row) {
-    const Pass::Part& part = pass.parts[row];
+    const PassOrder::Part& part = pass.parts[row];
     entry.cells[row] =
         (first_row + row) * kCellsPerRow + (part.first + part.count - 1) % kCellsPerRow;
   }

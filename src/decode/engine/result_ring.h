@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/types/span.h"
-#include "decode/engine/pass.h"
+#include "decode/engine/pass_order.h"
 #include "reprise/buffer.h"
 #include "reprise/event.h"
 #include "reprise/ops/types.h"
@@ -29,7 +29,7 @@ class ResultRing {
   int64_t read_slot() const { return (read_ - 1) % kMaxPassesInFlight; }
 
   // Call these just before and after queueing a pass that draws into History(first_row, ...).
-  absl::Status Begin(StreamView stream, const Pass& pass, int64_t first_row);
+  absl::Status Begin(StreamView stream, const PassOrder& pass, int64_t first_row);
   absl::Status End(StreamView stream, bool steady);
 
   // Blocks until the oldest unread pass has ended. Its draws are valid until the next Begin.

@@ -10,8 +10,6 @@ namespace reprise::decode {
 namespace {
 
 constexpr int64_t kBandBytes = 8 << 20;
-// One more call to read costs about as much as reading this much more.
-constexpr size_t kBytesWorthSkipping = 2048;
 // Words are transposed in tiles that stay in the nearest cache.
 constexpr int64_t kTileOutputs = 256;
 constexpr int64_t kTileWords = 16;
@@ -51,14 +49,14 @@ void MergeCodes(const CodeSource* inputs, uint32_t mask, int extra_shift, int64_
 }
 
 // The band's outputs from `first` to `end` become rows of `out`.
-void RepackBand(const CodedModule& module, const uint32_t* band, int64_t band_size, int64_t first,
-                int64_t end, int bits, uint32_t* out) {
+void RepackBand(const CodedModule& module, Portion columns, const uint32_t* band, int64_t band_size,
+                int64_t first, int64_t end, int bits, uint32_t* out) {
   const bool awq = module.layout == CodeLayout::kAwq;
   const int outputs_in_word = awq ? 8 : 1;
   const int inputs_in_word = awq ? 1 : 32 / module.bits;
   const int64_t pitch = (band_size + outputs_in_word - 1) / outputs_in_word;
   const int per_word = 32 / bits;
-  const int64_t row_words = module.inputs / per_word;
+  const int64_t row_words = columns.count / per_word;
   const auto merge = bits == 4 ? &MergeCodes<4> : &MergeCodes<8>;
   uint32_t tile[kTileWords][kTileOutputs];
   for (int64_t word = 0; word < row_words; word += kTileWords) {
@@ -66,7 +64,7 @@ void RepackBand(const CodedModule& module, const uint32_t* band, int64_t band_si
     CodeSource inputs[kTileWords * 8];
     const int64_t start = first / 8 * 8;
     for (int64_t i = 0; i < words * per_word; ++i) {
-      const int64_t column = word * per_word + i;
+      const int64_t column = columns.first + word * per_word + i;
       const auto input = static_cast<int32_t>(module.order.empty() ? column : module.order[column]);
       inputs[i] = {band + input / inputs_in_word * pitch + start / outputs_in_word,
                    input % inputs_in_word * module.bits};
@@ -116,11 +114,17 @@ float StoredValue(DType dtype, const void* element) {
 absl::Status CodeReader::ReadPlanes(const WeightPart& part, int64_t first, int64_t count,
                                     const ops::WeightEncoding& encoding, uint32_t* codes,
                                     uint32_t* sides) {
+  return Repack(part, first, count, part.columns, encoding, codes, sides);
+}
+
+absl::Status CodeReader::Repack(const WeightPart& part, int64_t first, int64_t count,
+                                Portion columns, const ops::WeightEncoding& encoding,
+                                uint32_t* codes, uint32_t* sides) {
   const CodedModule& module = *part.codes;
   const int bits = backend::CodeBits(encoding.format);
   const int64_t step = encoding.group_size == 0 ? module.inputs : encoding.group_size;
   std::vector<int32_t> groups;
-  for (int64_t column = 0; column < module.inputs; column += step) {
+  for (int64_t column = columns.first; column < columns.first + columns.count; column += step) {
     groups.push_back(module.group_of_run[module.run_size == 0 ? 0 : column / module.run_size]);
   }
   const int64_t end = part.first_row + first + count;
@@ -130,11 +134,11 @@ absl::Status CodeReader::ReadPlanes(const WeightPart& part, int64_t first, int64
     }
     const int64_t from = output - band_first_;
     const int64_t to = std::min(end - band_first_, band_size_);
-    RepackBand(module, codes_.data(), band_size_, from, to, bits, codes);
+    RepackBand(module, columns, codes_.data(), band_size_, from, to, bits, codes);
     for (int64_t row = from; row < to; ++row) {
       for (const int32_t group : groups) *sides++ = sides_[row * module.scales.shape[0] + group];
     }
-    codes += (to - from) * module.inputs * bits / 32;
+    codes += (to - from) * columns.count * bits / 32;
     output += to - from;
   }
   return absl::OkStatus();
@@ -146,17 +150,19 @@ absl::Status CodeReader::ReadValues(const WeightPart& part, int64_t first, int64
   const CodedModule& module = *part.codes;
   std::vector<uint32_t> words(count * module.inputs / 4);
   std::vector<uint32_t> sides(count * module.inputs / kStep);
-  REPRISE_RETURN_IF_ERROR(
-      ReadPlanes(part, first, count, {WeightFormat::kInt8, kStep}, words.data(), sides.data()));
+  REPRISE_RETURN_IF_ERROR(Repack(part, first, count, Portion::All(module.inputs),
+                                 {WeightFormat::kInt8, kStep}, words.data(), sides.data()));
   const auto* codes = reinterpret_cast<const uint8_t*>(words.data());
   const uint32_t* side = sides.data();
-  for (int64_t row = 0; row < count; ++row, out += module.inputs, codes += module.inputs) {
+  for (int64_t row = 0; row < count; ++row, out += part.columns.count, codes += module.inputs) {
     for (int64_t run = 0; run < module.inputs; run += kStep, ++side) {
       const float scale = backend::AffineScale(*side);
       const auto zero = static_cast<int>(backend::AffineZero(*side));
       for (int64_t column = run; column < run + kStep; ++column) {
-        out[module.order.empty() ? column : module.order[column]] =
-            scale * static_cast<float>(codes[column] - zero);
+        const int64_t at =
+            (module.order.empty() ? column : module.order[column]) - part.columns.first;
+        if (at < 0 || at >= part.columns.count) continue;
+        out[at] = scale * static_cast<float>(codes[column] - zero);
       }
     }
   }
@@ -173,14 +179,20 @@ absl::Status CodeReader::LoadBand(const WeightPart& part, int64_t output) {
   const int64_t outputs_in_word = module.layout == CodeLayout::kAwq ? 8 : 1;
   const int64_t pitch = (band_size_ + outputs_in_word - 1) / outputs_in_word;
   codes_.resize(module.codes.shape[0] * pitch);
-  REPRISE_RETURN_IF_ERROR(ReadColumns(module.codes, band_first_ / outputs_in_word, pitch,
-                                      part.row_order.get(), codes_.data()));
+  // Inputs that are in order lie together, so those of other ranks are left unread.
+  const Portion inputs = module.order.empty() ? part.columns : Portion::All(module.inputs);
+  const int64_t inputs_in_word = module.inputs / module.codes.shape[0];
+  const int64_t first_word = inputs.first / inputs_in_word;
+  const int64_t words = (inputs.first + inputs.count - 1) / inputs_in_word + 1 - first_word;
+  REPRISE_RETURN_IF_ERROR(ReadColumns(module.codes, {first_word, words},
+                                      band_first_ / outputs_in_word, pitch, part.row_order.get(),
+                                      &codes_[first_word * pitch]));
 
   const int64_t groups = module.scales.shape[0];
   const size_t scale_size = SizeOf(module.scales.dtype);
   std::string scales(groups * band_size_ * scale_size, 0);
-  REPRISE_RETURN_IF_ERROR(
-      ReadColumns(module.scales, band_first_, band_size_, part.row_order.get(), scales.data()));
+  REPRISE_RETURN_IF_ERROR(ReadColumns(module.scales, Portion::All(groups), band_first_, band_size_,
+                                      part.row_order.get(), scales.data()));
   std::vector<uint32_t> zeros(module.zeros.shape[1]);
   const size_t zero_bytes = zeros.size() * sizeof(uint32_t);
   sides_.resize(band_size_ * groups);
@@ -197,31 +209,25 @@ absl::Status CodeReader::LoadBand(const WeightPart& part, int64_t output) {
   return absl::OkStatus();
 }
 
-absl::Status CodeReader::ReadColumns(const StoredTensor& tensor, int64_t first, int64_t count,
-                                     const std::vector<int32_t>* order, void* out) {
+absl::Status CodeReader::ReadColumns(const StoredTensor& tensor, Portion rows, int64_t first,
+                                     int64_t count, const std::vector<int32_t>* order, void* out) {
   const size_t element = SizeOf(tensor.dtype);
   const size_t stride = tensor.shape[1] * element;
   const size_t taken = count * element;
-  if (order == nullptr && taken == stride) return checkpoint_.Read(tensor, 0, tensor.bytes, out);
-  auto* to = static_cast<char*>(out);
-  if (order == nullptr && stride - taken >= kBytesWorthSkipping) {
-    for (int64_t row = 0; row < tensor.shape[0]; ++row, to += taken) {
-      REPRISE_RETURN_IF_ERROR(checkpoint_.Read(tensor, row * stride + first * element, taken, to));
-    }
-    return absl::OkStatus();
+  if (order == nullptr) {
+    return checkpoint_.ReadRuns(tensor, rows.first * stride + first * element,
+                                {taken, static_cast<size_t>(rows.count), stride}, out);
   }
+  auto* to = static_cast<char*>(out);
   const auto pick = element == sizeof(uint32_t) ? &PickElements<uint32_t> : &PickElements<uint16_t>;
   const size_t step = std::max<size_t>((size_t{256} << 10) / stride, 1) * stride;
-  for (size_t offset = 0; offset < tensor.bytes; offset += step) {
-    stored_rows_.resize(std::min(step, tensor.bytes - offset));
+  const size_t end = (rows.first + rows.count) * stride;
+  for (size_t offset = rows.first * stride; offset < end; offset += step) {
+    stored_rows_.resize(std::min(step, end - offset));
     REPRISE_RETURN_IF_ERROR(
         checkpoint_.Read(tensor, offset, stored_rows_.size(), stored_rows_.data()));
     for (size_t row = 0; row < stored_rows_.size(); row += stride, to += taken) {
-      if (order != nullptr) {
-        pick(&stored_rows_[row], order->data() + first, count, to);
-      } else {
-        std::memcpy(to, &stored_rows_[row + first * element], taken);
-      }
+      pick(&stored_rows_[row], order->data() + first, count, to);
     }
   }
   return absl::OkStatus();

@@ -14,8 +14,8 @@ namespace reprise::decode {
 // An f32, f16 or bf16 element of a file.
 float StoredValue(DType dtype, const void* element);
 
-// Each method writes `count` contiguous rows, from the part's row `first` on. Files hold the
-// transpose, so this keeps a band of outputs, and is fastest if rows are asked for in order.
+// Each method writes the part's columns of `count` rows, from the part's row `first` on. Files hold
+// the transpose, so this keeps a band of outputs, and is fastest if rows are asked for in order.
 class CodeReader {
  public:
   explicit CodeReader(const Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
@@ -28,10 +28,12 @@ class CodeReader {
   absl::Status ReadValues(const WeightPart& part, int64_t first, int64_t count, float* out);
 
  private:
+  absl::Status Repack(const WeightPart& part, int64_t first, int64_t count, Portion columns,
+                      const ops::WeightEncoding& encoding, uint32_t* codes, uint32_t* sides);
   absl::Status LoadBand(const WeightPart& part, int64_t output);
-  // Columns of a stored matrix: those from `first` on, or with an `order`, those that it names
+  // Columns of some stored rows: those from `first` on, or with an `order`, those that it names
   // there.
-  absl::Status ReadColumns(const StoredTensor& tensor, int64_t first, int64_t count,
+  absl::Status ReadColumns(const StoredTensor& tensor, Portion rows, int64_t first, int64_t count,
                            const std::vector<int32_t>* order, void* out);
 
   const Checkpoint& checkpoint_;

@@ -3,9 +3,12 @@
 #include <cmath>
 
 #include "decode/models/sizes.h"
+#include "reprise/ops/arithmetic.h"
 #include "reprise/ops/attention.h"
+#include "reprise/ops/convert.h"
 #include "reprise/ops/embed.h"
 #include "reprise/ops/experts.h"
+#include "reprise/ops/gather.h"
 #include "reprise/ops/linear.h"
 #include "reprise/ops/recurrent.h"
 
@@ -27,10 +30,12 @@ ops::NormArgs NormOf(const ModelConfig& config, const Affine& norm) {
 // residual stream.
 class LayerPass {
  public:
-  LayerPass(const ModelConfig& config, const DecoderWeights& weights, StreamView stream,
-            const PassInputs& inputs, const SequenceMemory& memory, const Activations& activations)
+  LayerPass(const ModelConfig& config, const DecoderWeights& weights,
+            const comm::Communicator* ranks, StreamView stream, const PassInputs& inputs,
+            const SequenceMemory& memory, const Activations& activations)
       : config_(config),
         weights_(weights),
+        ranks_(ranks),
         stream_(stream),
         inputs_(inputs),
         memory_(memory),
@@ -39,8 +44,7 @@ class LayerPass {
         residual_(Matrix(activations.residual, config.hidden)) {}
 
   absl::StatusOr<TensorView> Run() {
-    REPRISE_RETURN_IF_ERROR(ops::Embed(stream_, residual_, inputs_.tokens, weights_.embedding,
-                                       {&weights_.positions, inputs_.positions}));
+    REPRISE_RETURN_IF_ERROR(Embed());
     for (int64_t index = 0; index < config_.layers; ++index) {
       const LayerKind kind = config_.KindOf(index);
       const LayerWeights& layer = weights_.layers[index];
@@ -52,6 +56,20 @@ class LayerPass {
   }
 
  private:
+  absl::Status Embed() const {
+    const auto look_up = [&](const TensorView& rows) {
+      return ops::Embed(stream_, residual_, rows, weights_.embedding,
+                        {&weights_.positions, inputs_.positions});
+    };
+    if (ranks_ == nullptr) return look_up(inputs_.tokens);
+    // Another rank's token counts as padding, so the sum is of one rank's row and zeros.
+    REPRISE_ASSIGN_OR_RETURN(const Tensor rows, Tensor::Allocate(stream_, DType::kI32, {rows_}));
+    REPRISE_RETURN_IF_ERROR(
+        ops::IndexSelect(stream_, rows, weights_.row_of_token.view(), inputs_.tokens, 0));
+    REPRISE_RETURN_IF_ERROR(look_up(rows));
+    return ranks_->AllReduce(stream_, residual_, residual_);
+  }
+
   absl::Status Attention(const LayerWeights& layer, int64_t index) {
     REPRISE_ASSIGN_OR_RETURN(const TensorView input,
                              MixerInput(layer, AttentionInputWidth(config_)));
@@ -137,11 +155,18 @@ class LayerPass {
     args.shared_gate_up = &layer.mlp.input.weight;
     args.shared_down = &layer.mlp.output.weight;
     args.shared_gate = &layer.shared_gate;
-    args.residual = residual_;
     if (index + 1 < config_.layers) {
       args.upcoming = &weights_.layers[index + 1].mixer_inputs[0].weight;
     }
-    return ops::MixtureOfExperts(stream_, residual_, residual_, args);
+    if (ranks_ == nullptr) {
+      args.residual = residual_;
+      return ops::MixtureOfExperts(stream_, residual_, residual_, args);
+    }
+    REPRISE_ASSIGN_OR_RETURN(const Tensor sum,
+                             Tensor::Allocate(stream_, residual_.dtype(), residual_.shape()));
+    REPRISE_RETURN_IF_ERROR(ops::MixtureOfExperts(stream_, sum, residual_, args));
+    REPRISE_RETURN_IF_ERROR(ranks_->AllReduce(stream_, sum, sum));
+    return ops::Add(stream_, residual_, sum, residual_);
   }
 
   absl::StatusOr<TensorView> MixerInput(const LayerWeights& layer, int64_t width) const {
@@ -162,7 +187,9 @@ class LayerPass {
     ops::LinearOptions options;
     options.bias = &projection.bias;
     options.residual = residual_;
-    return ops::Linear(stream_, residual_, x, projection.weight, options);
+    return ranks_ == nullptr
+               ? ops::Linear(stream_, residual_, x, projection.weight, options)
+               : ranks_->LinearAllReduce(stream_, residual_, x, projection.weight, options);
   }
 
   // The pass's rows, contiguous at the start of `storage`.
@@ -172,6 +199,7 @@ class LayerPass {
 
   const ModelConfig& config_;
   const DecoderWeights& weights_;
+  const comm::Communicator* ranks_;
   StreamView stream_;
   const PassInputs& inputs_;
   const SequenceMemory& memory_;
@@ -189,9 +217,9 @@ absl::StatusOr<Activations> Decoder::AllocateActivations(StreamView stream, int6
   const auto allocate = [&](int64_t width) {
     return Tensor::Allocate(stream, plan_.dtype, {rows, width});
   };
-  const ActivationWidths widths = WidestActivations(config_);
+  const ActivationWidths widths = WidestActivations(config());
   Activations activations;
-  REPRISE_ASSIGN_OR_RETURN(activations.residual, allocate(config_.hidden));
+  REPRISE_ASSIGN_OR_RETURN(activations.residual, allocate(config().hidden));
   REPRISE_ASSIGN_OR_RETURN(activations.mixer_input, allocate(widths.mixer_input));
   REPRISE_ASSIGN_OR_RETURN(activations.mixer_output, allocate(widths.mixer_output));
   REPRISE_ASSIGN_OR_RETURN(activations.mlp, allocate(widths.mlp));
@@ -199,14 +227,14 @@ absl::StatusOr<Activations> Decoder::AllocateActivations(StreamView stream, int6
 }
 
 absl::StatusOr<SequenceMemory> Decoder::AllocateSequenceMemory(StreamView stream) const {
-  const LayerCounts counts = CountLayers(config_);
+  const LayerCounts counts = CountLayers(config());
   SequenceMemory memory;
   REPRISE_ASSIGN_OR_RETURN(memory.kv_cache,
                            Tensor::Allocate(stream, plan_.dtype,
-                                            {plan_.kv_pages, counts.attention, 2, config_.kv_heads,
-                                             kPageTokens, config_.head_size}));
+                                            {plan_.kv_pages, counts.attention, 2, config().kv_heads,
+                                             kPageTokens, config().head_size}));
   if (counts.delta_net == 0) return memory;
-  const DeltaNetConfig& delta = config_.delta_net;
+  const DeltaNetConfig& delta = config().delta_net;
   REPRISE_ASSIGN_OR_RETURN(
       memory.conv_states,
       Tensor::Allocate(stream, DType::kF32,
@@ -221,15 +249,38 @@ absl::StatusOr<SequenceMemory> Decoder::AllocateSequenceMemory(StreamView stream
 absl::StatusOr<TensorView> Decoder::Forward(StreamView stream, const PassInputs& inputs,
                                             const SequenceMemory& memory,
                                             const Activations& activations) const {
-  return LayerPass(config_, weights_, stream, inputs, memory, activations).Run();
+  return LayerPass(config(), weights_, ranks(), stream, inputs, memory, activations).Run();
 }
 
 absl::Status Decoder::Head(StreamView stream, const TensorView& logits,
                            const TensorView& hidden) const {
   ops::LinearOptions options;
-  options.norm = NormOf(config_, weights_.final_norm);
-  return ops::Linear(stream, logits, hidden, config_.tied_head ? weights_.embedding : weights_.head,
-                     options);
+  options.norm = NormOf(config(), weights_.final_norm);
+  const ops::Weight& head = config().tied_head ? weights_.embedding : weights_.head;
+  if (!ranks_) return ops::Linear(stream, logits, hidden, head, options);
+
+  // The last rank's part is padded to the size of the others'.
+  const int64_t rows = logits.dim(0);
+  const int64_t step = share_.vocabulary_step;
+  const int64_t last = ranks_->size() - 1;
+  REPRISE_ASSIGN_OR_RETURN(const Tensor gathered,
+                           Tensor::Allocate(stream, DType::kF32, {last + 1, rows, step}));
+  const TensorView& parts = gathered.view();
+  const TensorView own = parts.Select(0, ranks_->rank());
+  REPRISE_RETURN_IF_ERROR(
+      ops::Linear(stream, own.Slice(1, 0, share_.vocabulary.count), hidden, head, options));
+  REPRISE_RETURN_IF_ERROR(ranks_->AllGather(stream, parts, own));
+  const int64_t tail = logits.dim(1) - last * step;
+  if (rows == 1) {
+    return ops::Convert(stream, logits, {parts.memory(), DType::kF32, logits.shape()});
+  }
+  const int64_t full = tail == step ? last + 1 : last;
+  REPRISE_RETURN_IF_ERROR(ops::Convert(
+      stream, {logits.memory(), DType::kF32, {full, rows, step}, {step, logits.stride(0), 1}},
+      parts.Slice(0, 0, full)));
+  if (tail == step) return absl::OkStatus();
+  return ops::Convert(stream, logits.Slice(1, last * step, tail),
+                      parts.Select(0, last).Slice(1, 0, tail));
 }
 
 }  // namespace reprise::decode

@@ -3,10 +3,12 @@
 #define REPRISE_DECODE_MODELS_DECODER_H_
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "decode/models/step_reads.h"
 #include "decode/models/weights.h"
+#include "reprise/comm/communicator.h"
 #include "reprise/decode/model.h"
 #include "reprise/stream.h"
 #include "reprise/tensor.h"
@@ -48,16 +50,20 @@ struct PassInputs {
 // Its methods only enqueue, so they can be captured. Threads: any.
 class Decoder {
  public:
-  Decoder(Device device, ModelConfig config, const MemoryPlan& plan, StepReads reads,
-          DecoderWeights weights)
+  Decoder(Device device, std::optional<comm::Communicator> ranks, ModelShare share,
+          const MemoryPlan& plan, StepReads reads, DecoderWeights weights)
       : device_(device),
-        config_(std::move(config)),
+        ranks_(std::move(ranks)),
+        share_(std::move(share)),
         plan_(plan),
         reads_(std::move(reads)),
         weights_(std::move(weights)) {}
 
   Device device() const { return device_; }
-  const ModelConfig& config() const { return config_; }
+  // Null for a whole model. Otherwise Forward and Head are collective, and end alike on all.
+  const comm::Communicator* ranks() const { return ranks_ ? &*ranks_ : nullptr; }
+  const ModelConfig& whole_config() const { return share_.whole; }
+  const ModelConfig& config() const { return share_.config; }  // With this rank's sizes.
   const MemoryPlan& plan() const { return plan_; }
   const StepReads& reads() const { return reads_; }
 
@@ -74,7 +80,8 @@ class Decoder {
 
  private:
   Device device_;
-  ModelConfig config_;
+  std::optional<comm::Communicator> ranks_;
+  ModelShare share_;
   MemoryPlan plan_;
   StepReads reads_;
   DecoderWeights weights_;

@@ -24,6 +24,10 @@ ops::WeightEncoding EncodingOfCodes(const WeightSpec& spec) {
     if (part.codes->bits == 8) encoding.format = WeightFormat::kInt8;
     encoding.group_size = std::gcd(encoding.group_size, part.codes->run_size);
   }
+  // A share may begin inside a group, which then becomes several with the same scale.
+  if (encoding.group_size != 0) {
+    encoding.group_size = std::gcd(encoding.group_size, spec.parts[0].columns.first);
+  }
   return encoding;
 }
 
@@ -48,12 +52,16 @@ void KeepCodesIfPossible(WeightSpec& spec, std::vector<WeightSpec>& specs) {
   const std::vector<WeightPart>& parts = spec.parts;
   if (spec.role == WeightRole::kAlwaysPlain || !std::all_of(parts.begin(), parts.end(), IsCoded))
     return;
+  // Judged by all the shares, since ranks must agree on whose columns are sorted.
+  const Portion& columns = parts[0].columns;
+  if (columns.unit % backend::kEncodedColumnStep != 0) return;
   const std::vector<int32_t>& order = parts[0].codes->order;
   const bool alike = std::all_of(parts.begin(), parts.end(), [&](const WeightPart& part) {
     return part.codes->order == order;
   });
   if ((!alike || !order.empty()) && !FoldOrderIntoFeeders(spec, specs)) {
-    if (!alike || !spec.takes_column_order) return;
+    // The columns of some heads have a ragged part of every group.
+    if (!alike || !spec.takes_column_order || columns.count != columns.whole) return;
     spec.needs_column_order = true;
   }
   spec.keeps_codes = true;

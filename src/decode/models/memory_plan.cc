@@ -210,6 +210,13 @@ void PlanPasses(Device device, const ModelConfig& config, const std::vector<Weig
                        plan.scoring_chunk * logits_bytes + workspace + eager + captured;
 }
 
+// A partial sum and its f32 form for each row, the gathered logits, and the map of tokens.
+size_t CollectiveBytes(const ModelConfig& config, const MemoryPlan& plan) {
+  return std::max(plan.prefill_chunk, plan.max_batch) * config.hidden *
+             (SizeOf(plan.dtype) + sizeof(float)) +
+         (std::max(plan.scoring_chunk, plan.max_batch) + 1) * config.vocabulary * sizeof(float);
+}
+
 // The copy comes last and from what is left over, so nothing else is the smaller for it.
 void PlanPackedCopy(Device device, const ModelConfig& config, const std::vector<WeightSpec>& specs,
                     size_t available, MemoryPlan& plan) {
@@ -246,7 +253,7 @@ absl::Status CheckPlanFits(Device device, const ModelOptions& options, const Mem
 
 absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
                                       const std::vector<WeightSpec>& specs,
-                                      const ModelOptions& options, size_t available) {
+                                      const ModelOptions& options, size_t available, bool split) {
   // RoPE is defined at any position, but a learned table ends.
   const int64_t reach = config.rope ? kMaxContext : std::min(config.context, kMaxContext);
   REPRISE_RETURN_IF_ERROR(CheckLimit("max_context", options.max_context, 0, reach));
@@ -262,6 +269,7 @@ absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
   PlanWeights(config, specs, plan);
   REPRISE_ASSIGN_OR_RETURN(const int64_t most_pages, PlanSequences(config, options, plan));
   PlanPasses(device, config, specs, options.prefill_chunk, most_pages, available, plan);
+  if (split) plan.working_bytes += CollectiveBytes(config, plan);
   REPRISE_RETURN_IF_ERROR(CheckPlanFits(device, options, plan, available));
   GrowKvCache(device, most_pages, available, plan);
   if (!options.weights && !device.Supports(Feature::kHostAddressable)) {

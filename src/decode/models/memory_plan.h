@@ -23,10 +23,11 @@ inline size_t PackedBytes(size_t bytes) {
 }
 
 // Checks `options`, whose dtype must be set, and fills in their defaults. kOutOfMemory, with the
-// bytes needed and available, unless the plan fits.
+// bytes needed and available, unless the plan fits. A `split` model has collectives too.
 absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
                                       const std::vector<WeightSpec>& specs,
-                                      const ModelOptions& options, size_t available);
+                                      const ModelOptions& options, size_t available,
+                                      bool split = false);
 
 // Replaces the plan's figures for the weights with what they came to, once they are made.
 void CountMadeWeights(const std::vector<WeightSpec>& specs, const StepReads& reads,

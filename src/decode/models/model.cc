@@ -1,6 +1,7 @@
 #include "reprise/decode/model.h"
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -8,6 +9,7 @@
 #include "decode/models/encodings.h"
 #include "decode/models/family.h"
 #include "decode/models/memory_plan.h"
+#include "decode/models/ranks.h"
 #include "decode/models/rope.h"
 #include "decode/models/sizes.h"
 #include "decode/models/weight_reader.h"
@@ -39,10 +41,18 @@ absl::Status AddPackedCopies(StreamView stream, const ModelConfig& config,
   return CodeOf(status) == Code::kOutOfMemory ? absl::OkStatus() : status;
 }
 
+absl::StatusOr<ops::Weight> MapTokensToRows(StreamView stream, Portion tokens) {
+  std::vector<int32_t> rows(tokens.whole, -1);
+  std::iota(rows.begin() + tokens.first, rows.begin() + tokens.first + tokens.count, 0);
+  return ops::Weight::FromHost(stream, DType::kI32, {tokens.whole}, rows.data());
+}
+
 // `specs` point into `weights`, which this fills and takes.
 absl::StatusOr<std::shared_ptr<const Decoder>> BuildDecoder(
-    Device device, const ModelConfig& config, const ModelOptions& options,
+    Loading& loading, const ModelShare& share, const ModelOptions& options,
     std::vector<WeightSpec> specs, DecoderWeights& weights, MakeWeight make) {
+  const Device device = loading.device();
+  const ModelConfig& config = share.config;
   if (!IsFloat(*options.dtype)) {
     return Error(Code::kInvalidArgument, "a model's dtype must be f32, f16 or bf16");
   }
@@ -51,8 +61,12 @@ absl::StatusOr<std::shared_ptr<const Decoder>> BuildDecoder(
   // A first capture may try graphs out on the device, which needs memory that the model will fill.
   Graph::Capture(stream, [] { return absl::OkStatus(); }).IgnoreError();
   REPRISE_RETURN_IF_ERROR(device.pool().Trim());
-  REPRISE_ASSIGN_OR_RETURN(const size_t available, device.FreeMemory());
-  REPRISE_ASSIGN_OR_RETURN(MemoryPlan plan, PlanMemory(device, config, specs, options, available));
+  const std::optional<comm::Communicator>& ranks = loading.ranks();
+  REPRISE_ASSIGN_OR_RETURN(size_t available, device.FreeMemory());
+  if (ranks) available /= ranks->ranks_sharing_memory();
+  REPRISE_ASSIGN_OR_RETURN(
+      MemoryPlan plan, PlanMemory(device, config, specs, options, available, ranks.has_value()));
+  REPRISE_RETURN_IF_ERROR(loading.SettlePlan(share.whole, plan));
 
   size_t packed_bytes = PackedBytes(plan.rope_bytes);
   for (const WeightSpec& spec : specs) packed_bytes += PackedBytes(spec.bytes(plan.dtype));
@@ -69,9 +83,12 @@ absl::StatusOr<std::shared_ptr<const Decoder>> BuildDecoder(
   if (plan.packed_copy_bytes != 0) {
     REPRISE_RETURN_IF_ERROR(AddPackedCopies(stream, config, specs, plan.dtype));
   }
+  if (ranks) {
+    REPRISE_ASSIGN_OR_RETURN(weights.row_of_token, MapTokensToRows(stream, share.vocabulary));
+  }
   StepReads reads(device, config, specs, plan.dtype);
   CountMadeWeights(specs, reads, plan);
-  return std::make_shared<const Decoder>(device, config, plan, std::move(reads),
+  return std::make_shared<const Decoder>(device, ranks, share, plan, std::move(reads),
                                          std::move(weights));
 }
 
@@ -103,7 +120,8 @@ absl::Status FillRandomRows(StreamView stream, const WeightSpec& spec, uint64_t 
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<const Decoder>> LoadDecoder(Device device, const std::string& folder,
+absl::StatusOr<std::shared_ptr<const Decoder>> LoadDecoder(Loading& loading,
+                                                           const std::string& folder,
                                                            ModelConfig config,
                                                            ModelOptions options) {
   REPRISE_RETURN_IF_ERROR(Annotate(CheckSizes(config), folder));
@@ -113,9 +131,10 @@ absl::StatusOr<std::shared_ptr<const Decoder>> LoadDecoder(Device device, const 
       Checkpoint::Open(folder, config.quantisation ? config.quantisation->file_stem : ""));
   TensorNames names = family->tensor_names();
   REPRISE_RETURN_IF_ERROR(AdaptToCheckpoint(checkpoint, names, config));
+  REPRISE_ASSIGN_OR_RETURN(const ModelShare share, loading.Share(config));
   DecoderWeights weights;
   CodedModules coded(checkpoint, config);
-  absl::StatusOr<std::vector<WeightSpec>> listed = ListWeights(config, names, weights, &coded);
+  absl::StatusOr<std::vector<WeightSpec>> listed = ListWeights(share, names, weights, &coded);
   REPRISE_RETURN_IF_ERROR(Annotate(listed.status(), folder));
   std::vector<WeightSpec>& specs = *listed;
   REPRISE_RETURN_IF_ERROR(Annotate(CheckTensors(checkpoint, specs), folder));
@@ -123,7 +142,7 @@ absl::StatusOr<std::shared_ptr<const Decoder>> LoadDecoder(Device device, const 
   REPRISE_ASSIGN_OR_RETURN(const StoredTensor embedding, checkpoint.Find(specs[0].parts[0].name));
   options.dtype = options.dtype.value_or(config.dtype.value_or(embedding.dtype));
   WeightReader reader(checkpoint);
-  return BuildDecoder(device, config, options, std::move(specs), weights,
+  return BuildDecoder(loading, share, options, std::move(specs), weights,
                       [&](StreamView stream, const WeightSpec& spec, DType dtype) {
                         return reader.Read(stream, spec, dtype);
                       });
@@ -133,43 +152,76 @@ absl::StatusOr<std::shared_ptr<const Decoder>> LoadDecoder(Device device, const 
 
 absl::StatusOr<Model> Model::Load(Device device, const std::string& folder,
                                   const ModelOptions& options) {
+  Loading loading(device);
+  return LoadShare(loading, folder, options);
+}
+
+absl::StatusOr<Model> Model::Random(Device device, const ModelConfig& config,
+                                    const ModelOptions& options) {
+  Loading loading(device);
+  return RandomShare(loading, config, options);
+}
+
+absl::StatusOr<Model> Model::Load(const comm::Communicator& ranks, const std::string& folder,
+                                  ModelOptions options) {
+  REPRISE_ASSIGN_OR_RETURN(Loading loading, Loading::Begin(ranks, options));
+  absl::StatusOr<Model> model = LoadShare(loading, folder, options);
+  REPRISE_RETURN_IF_ERROR(loading.End(model.status()));
+  return model;
+}
+
+absl::StatusOr<Model> Model::Random(const comm::Communicator& ranks, const ModelConfig& config,
+                                    ModelOptions options) {
+  REPRISE_ASSIGN_OR_RETURN(Loading loading, Loading::Begin(ranks, options));
+  absl::StatusOr<Model> model = RandomShare(loading, config, options);
+  REPRISE_RETURN_IF_ERROR(loading.End(model.status()));
+  return model;
+}
+
+absl::StatusOr<Model> Model::LoadShare(Loading& loading, const std::string& folder,
+                                       const ModelOptions& options) {
+  const Device device = loading.device();
   REPRISE_ASSIGN_OR_RETURN(ModelConfig config, ReadModelConfig(folder));
   REPRISE_ASSIGN_OR_RETURN(GenerationDefaults defaults, ReadGenerationDefaults(folder));
-  REPRISE_ASSIGN_OR_RETURN(auto decoder, LoadDecoder(device, folder, std::move(config), options));
+  REPRISE_ASSIGN_OR_RETURN(auto decoder, LoadDecoder(loading, folder, std::move(config), options));
   // Gives back the staging memory.
   REPRISE_RETURN_IF_ERROR(device.pool().Trim());
   REPRISE_RETURN_IF_ERROR(device.pinned_pool().Trim());
   return Model(std::move(decoder), std::move(defaults));
 }
 
-absl::StatusOr<Model> Model::Random(Device device, const ModelConfig& config,
-                                    const ModelOptions& options) {
+absl::StatusOr<Model> Model::RandomShare(Loading& loading, const ModelConfig& config,
+                                         const ModelOptions& options) {
   REPRISE_RETURN_IF_ERROR(CheckSizes(config));
   REPRISE_ASSIGN_OR_RETURN(const Family* family, FindFamily(config.family));
+  REPRISE_ASSIGN_OR_RETURN(const ModelShare share, loading.Share(config));
   DecoderWeights weights;
   REPRISE_ASSIGN_OR_RETURN(const std::vector<WeightSpec> specs,
-                           ListWeights(config, family->tensor_names(), weights));
+                           ListWeights(share, family->tensor_names(), weights));
   ModelOptions settled = options;
   settled.dtype = options.dtype.value_or(config.dtype.value_or(DType::kBf16));
-  uint64_t seed = 0;
   const auto make = [&](StreamView stream, const WeightSpec& spec, DType dtype) {
-    ++seed;
+    // By its place in the list, so that what is whole on every rank is the same on all.
+    const auto is_it = [&](const WeightSpec& listed) { return listed.target == spec.target; };
+    const uint64_t seed = 1 + (std::find_if(specs.begin(), specs.end(), is_it) - specs.begin());
     return CreateWeight(stream, spec, dtype, [&](int64_t first_row, const TensorView& rows) {
       return FillRandomRows(stream, spec, seed, first_row, rows);
     });
   };
   REPRISE_ASSIGN_OR_RETURN(auto decoder,
-                           BuildDecoder(device, config, settled, specs, weights, make));
-  REPRISE_RETURN_IF_ERROR(device.pool().Trim());
+                           BuildDecoder(loading, share, settled, specs, weights, make));
+  REPRISE_RETURN_IF_ERROR(loading.device().pool().Trim());
   return Model(std::move(decoder), {});
 }
 
 Device Model::device() const { return decoder_->device(); }
-const ModelConfig& Model::config() const { return decoder_->config(); }
+const ModelConfig& Model::config() const { return decoder_->whole_config(); }
+const comm::Communicator* Model::ranks() const { return decoder_->ranks(); }
 const MemoryPlan& Model::plan() const { return decoder_->plan(); }
 
 double Model::BytesPerStep(int64_t batch, int64_t context) const {
-  return decoder_->reads().WeightBytes(batch) + SequenceBytes(config(), plan(), batch, context);
+  return decoder_->reads().WeightBytes(batch) +
+         SequenceBytes(decoder_->config(), plan(), batch, context);
 }
 
 }  // namespace reprise::decode

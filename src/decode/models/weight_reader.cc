@@ -194,14 +194,19 @@ absl::Status WeightReader::FillPart(StreamView stream, const WeightPart& part, b
     });
   }
   REPRISE_ASSIGN_OR_RETURN(const StoredTensor stored, checkpoint_.Find(part.name));
-  if (transposed) return FillTransposed(stream, stored, part.StoredRow(first_row), rows);
-  const size_t row_bytes = rows.dim(1) * SizeOf(stored.dtype);
+  if (transposed)
+    return FillTransposed(stream, stored, part.StoredRow(first_row), part.columns.first, rows);
+  const size_t element = SizeOf(stored.dtype);
+  const size_t row_bytes = part.columns.count * element;
+  const size_t stride = part.columns.whole * element;
   const auto read = [&](int64_t first, int64_t count, void* out) -> absl::Status {
     const int64_t run = part.row_order ? 1 : count;
     for (int64_t done = 0; done < count; done += run) {
-      REPRISE_RETURN_IF_ERROR(
-          checkpoint_.Read(stored, part.StoredRow(first_row + first + done) * row_bytes,
-                           run * row_bytes, static_cast<char*>(out) + done * row_bytes));
+      const size_t offset =
+          part.StoredRow(first_row + first + done) * stride + part.columns.first * element;
+      REPRISE_RETURN_IF_ERROR(checkpoint_.ReadRuns(stored, offset,
+                                                   {row_bytes, static_cast<size_t>(run), stride},
+                                                   static_cast<char*>(out) + done * row_bytes));
     }
     return absl::OkStatus();
   };
@@ -209,7 +214,8 @@ absl::Status WeightReader::FillPart(StreamView stream, const WeightPart& part, b
 }
 
 absl::Status WeightReader::FillTransposed(StreamView stream, const StoredTensor& stored,
-                                          int64_t first_row, const TensorView& rows) {
+                                          int64_t first_row, int64_t first_column,
+                                          const TensorView& rows) {
   const size_t element = SizeOf(stored.dtype);
   const size_t stride = stored.shape[1] * element;
   const size_t taken = rows.dim(0) * element;
@@ -219,6 +225,7 @@ absl::Status WeightReader::FillTransposed(StreamView stream, const StoredTensor&
     REPRISE_RETURN_IF_ERROR(checkpoint_.Read(stored, 0, stored.bytes, held_bytes_.data()));
   }
   const auto read = [&](int64_t first, int64_t count, void* out) {
+    first += first_column;
     if (taken == stride) return checkpoint_.Read(stored, first * stride, count * stride, out);
     for (int64_t i = 0; i < count; ++i) {
       std::memcpy(static_cast<char*>(out) + i * taken,

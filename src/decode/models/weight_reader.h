@@ -49,9 +49,9 @@ class WeightReader {
                     const TensorView& rows);
   absl::Status FillPart(StreamView stream, const WeightPart& part, bool transposed,
                         int64_t first_row, const TensorView& rows);
-  // `rows` are those from `first_row` on of the transpose of `stored`.
+  // `rows` is the block at `first_row` and `first_column` of the transpose of `stored`.
   absl::Status FillTransposed(StreamView stream, const StoredTensor& stored, int64_t first_row,
-                              const TensorView& rows);
+                              int64_t first_column, const TensorView& rows);
   // `target` is a matrix with any dtype and strides.
   absl::Status FillMatrix(StreamView stream, DType stored, const TensorView& target, ReadRows read);
   // Copies what `write` puts in host memory to `target`, which is at most a chunk.

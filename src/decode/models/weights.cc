@@ -1,8 +1,10 @@
 #include "decode/models/weights.h"
 
 #include <cmath>
+#include <initializer_list>
 #include <utility>
 
+#include "absl/strings/strip.h"
 #include "decode/models/sizes.h"
 
 namespace reprise::decode {
@@ -11,6 +13,8 @@ namespace {
 // Some of a module's outputs.
 struct ModuleRows {
   ModuleRows(std::string name, int64_t all) : ModuleRows(std::move(name), all, 0, all) {}
+  ModuleRows(std::string name, Portion rows)
+      : ModuleRows(std::move(name), rows.whole, rows.first, rows.count) {}
   ModuleRows(std::string name, int64_t all, int64_t from, int64_t taken)
       : module(std::move(name)), outputs(all), first(from), count(taken) {}
 
@@ -20,15 +24,43 @@ struct ModuleRows {
   int64_t count;
 };
 
+// A portion of each of the runs that make up a module's outputs.
+std::vector<ModuleRows> FusedRows(const std::string& module, std::initializer_list<Portion> runs) {
+  std::vector<ModuleRows> rows;
+  int64_t outputs = 0;
+  for (const Portion& run : runs) {
+    rows.emplace_back(module, 0, outputs + run.first, run.count);
+    outputs += run.whole;
+  }
+  for (ModuleRows& some : rows) some.outputs = outputs;
+  return rows;
+}
+
+// Joins it to the part before, if the two are adjacent.
+void AppendPart(WeightSpec& spec, WeightPart part) {
+  WeightPart* last = spec.parts.empty() ? nullptr : &spec.parts.back();
+  if (last != nullptr && last->name == part.name &&
+      last->first_row + last->rows == part.first_row) {
+    last->rows += part.rows;
+  } else {
+    spec.parts.push_back(std::move(part));
+  }
+}
+
+void TakeColumns(WeightSpec& spec, Portion columns) {
+  spec.shape.back() = columns.count;
+  for (WeightPart& part : spec.parts) part.columns = columns;
+}
+
 class WeightLister {
  public:
-  WeightLister(const ModelConfig& config, const TensorNames& names, CodedModules* coded)
-      : config_(config), names_(names), coded_(coded) {}
+  WeightLister(const ModelShare& share, const TensorNames& names, CodedModules* coded)
+      : share_(share), config_(share.whole), names_(names), coded_(coded) {}
 
   absl::StatusOr<std::vector<WeightSpec>> List(DecoderWeights& weights) && {
     const std::string embedding =
         names_.embedding_is_head ? names_.head : names_.prefix + names_.embedding;
-    WeightSpec& table = Add(weights.embedding, {{embedding, config_.vocabulary}}, config_.hidden);
+    WeightSpec& table = Add(weights.embedding, {{embedding, share_.vocabulary}}, config_.hidden);
     table.role = config_.tied_head ? WeightRole::kHead : WeightRole::kEmbedding;
     if (!config_.tied_head) {
       table.use = WeightUse::kOneRow;
@@ -48,7 +80,7 @@ class WeightLister {
     scope_.clear();
     if (!config_.tied_head) {
       WeightSpec& head =
-          AddLinear(weights.head, {{names_.head, config_.vocabulary}}, config_.hidden);
+          AddLinear(weights.head, {{names_.head, share_.vocabulary}}, config_.hidden);
       head.role = WeightRole::kHead;
       head.takes_column_order = true;
     }
@@ -68,16 +100,22 @@ class WeightLister {
     if (kind.has_experts) {
       AddExperts(layer);
     } else {
-      AddMlp(layer.mlp, names_.mlp, config_.intermediate, config_.mlp_bias);
+      AddMlp(layer.mlp, names_.mlp, share_.mlp_columns, config_.mlp_bias);
     }
   }
 
   std::vector<ModuleRows> AttentionInputs() const {
-    if (names_.qkv.size() == 1) return {{names_.qkv[0], AttentionInputWidth(config_)}};
+    const Portion queries = share_.heads.Times(config_.head_size);
+    const Portion keys = share_.kv_heads.Times(config_.head_size);
+    if (names_.qkv.size() == 1) {
+      return config_.attention_gate ? FusedRows(names_.qkv[0], {queries, keys, keys, queries})
+                                    : FusedRows(names_.qkv[0], {queries, keys, keys});
+    }
     std::vector<ModuleRows> inputs;
     // With gates, a checkpoint has each head's gate right after its query.
     const auto add_halves = [&](int64_t half) {
-      for (int64_t head = 0; head < config_.heads; ++head) {
+      const Portion& heads = share_.heads;
+      for (int64_t head = heads.first; head < heads.first + heads.count; ++head) {
         inputs.emplace_back(names_.qkv[0], 2 * QueryWidth(config_),
                             (2 * head + half) * config_.head_size, config_.head_size);
       }
@@ -85,10 +123,10 @@ class WeightLister {
     if (config_.attention_gate) {
       add_halves(0);
     } else {
-      inputs.emplace_back(names_.qkv[0], QueryWidth(config_));
+      inputs.emplace_back(names_.qkv[0], queries);
     }
-    inputs.emplace_back(names_.qkv[1], KeyWidth(config_));
-    inputs.emplace_back(names_.qkv[2], KeyWidth(config_));
+    inputs.emplace_back(names_.qkv[1], keys);
+    inputs.emplace_back(names_.qkv[2], keys);
     if (config_.attention_gate) add_halves(1);
     return inputs;
   }
@@ -117,29 +155,30 @@ class WeightLister {
       AddNormScale(layer.query_norm, names_.query_norm, config_.head_size);
       AddNormScale(layer.key_norm, names_.key_norm, config_.head_size);
     }
-    AddOutput(layer.mixer_output, names_.attention_output, QueryWidth(config_),
+    AddOutput(layer.mixer_output, names_.attention_output, share_.heads.Times(config_.head_size),
               config_.output_bias);
   }
 
   void AddDeltaNet(LayerWeights& layer) {
     const DeltaNetConfig& delta = config_.delta_net;
     const DeltaNetNames& names = names_.delta_net;
-    AddMixerInputs(layer,
-                   {{names.qkv, QkvWidth(delta)},
-                    {names.gate, ValueWidth(delta)},
-                    {names.a, delta.value_heads},
-                    {names.b, delta.value_heads}},
-                   false);
-    WeightSpec& conv = Add(layer.conv, {{names.conv, QkvWidth(delta)}}, delta.conv_width);
-    conv.parts[0].stored_shape = {QkvWidth(delta), 1, delta.conv_width};
+    const Portion& heads = share_.value_heads;
+    const Portion keys = share_.key_heads.Times(delta.key_size);
+    const Portion values = heads.Times(delta.value_size);
+    std::vector<ModuleRows> inputs = FusedRows(names.qkv, {keys, keys, values});
+    inputs.insert(inputs.end(), {{names.gate, values}, {names.a, heads}, {names.b, heads}});
+    AddMixerInputs(layer, inputs, false);
+    WeightSpec& conv =
+        Add(layer.conv, FusedRows(names.conv, {keys, keys, values}), delta.conv_width);
+    for (WeightPart& part : conv.parts) part.stored_shape = {QkvWidth(delta), 1, delta.conv_width};
     conv.deviation = 0.5F;
-    AddF32Vector(layer.a_log, names.a_log, delta.value_heads);
-    AddF32Vector(layer.dt_bias, names.dt_bias, delta.value_heads).mean = -3;
+    AddF32Vector(layer.a_log, names.a_log, heads);
+    AddF32Vector(layer.dt_bias, names.dt_bias, heads).mean = -3;
     Add(layer.delta_norm, {{names.norm, delta.value_size}}).mean = 1;
-    AddOutput(layer.mixer_output, names.output, ValueWidth(delta), false);
+    AddOutput(layer.mixer_output, names.output, values, false);
   }
 
-  void AddMlp(MlpWeights& mlp, const MlpNames& names, int64_t inner, bool has_bias) {
+  void AddMlp(MlpWeights& mlp, const MlpNames& names, Portion inner, bool has_bias) {
     std::vector<ModuleRows> inputs;
     inputs.reserve(names.input.size());
     for (const std::string& name : names.input) inputs.emplace_back(name, inner);
@@ -156,41 +195,54 @@ class WeightLister {
     AddLinear(layer.router, {{names.router, experts.count}}, config_.hidden).is_f32 =
         names.router_is_f32;
     if (experts.score == ops::RouterScore::kSigmoid) {
-      AddF32Vector(layer.correction_bias, names.correction_bias, experts.count).deviation = 0.002F;
+      AddF32Vector(layer.correction_bias, names.correction_bias, Portion::All(experts.count))
+          .deviation = 0.002F;
     }
+    const Portion hidden = Portion::All(config_.hidden);
     AddEveryExpert(layer.experts_gate_up, names.fused_gate_up, names.each.input,
-                   experts.intermediate, config_.hidden)
+                   share_.expert_columns, hidden)
         .gated = true;
     WeightSpec& down = AddEveryExpert(layer.experts_down, names.fused_down, {names.each.output},
-                                      config_.hidden, experts.intermediate);
+                                      hidden, share_.expert_columns);
     down.deviation *= OutputScale();
     down.feeders = {specs_.size() - 2};
     if (experts.shared_intermediate == 0) return;
-    AddMlp(layer.mlp, names.shared, experts.shared_intermediate, false);
+    AddMlp(layer.mlp, names.shared, share_.shared_expert_columns, false);
     specs_.end()[-2].takes_column_order = specs_.back().takes_column_order = false;
     if (experts.shared_gate) AddLinear(layer.shared_gate, {{names.shared_gate, 1}}, config_.hidden);
   }
 
   // [experts, outputs of all the modules, inputs]
   WeightSpec& AddEveryExpert(ops::Weight& target, const std::string& fused,
-                             const std::vector<std::string>& modules, int64_t outputs,
-                             int64_t inputs) {
+                             const std::vector<std::string>& modules, Portion outputs,
+                             Portion inputs) {
     const int64_t count = config_.experts.count;
     WeightSpec& spec = specs_.emplace_back();
     spec.target = &target;
-    spec.shape = {count, static_cast<int64_t>(modules.size()) * outputs, inputs};
+    const auto runs = static_cast<int64_t>(modules.size());
+    spec.shape = {count, runs * outputs.count, inputs.count};
     spec.use = WeightUse::kChosenExperts;
     spec.role = WeightRole::kProjection;
     if (names_.experts.are_fused) {
-      spec.parts = {{scope_ + fused, spec.shape, count * spec.shape[1]}};
+      for (int64_t run = 0; run < count * runs; ++run) {
+        AppendPart(spec, {scope_ + fused,
+                          {count, runs * outputs.whole, inputs.whole},
+                          outputs.count,
+                          run * outputs.whole + outputs.first,
+                          inputs});
+      }
       return spec;
     }
     for (int64_t expert = 0; expert < count; ++expert) {
       for (const std::string& module : modules) {
         const std::string name =
             absl::StrCat(scope_, names_.experts.list, ".", expert, ".", module);
-        spec.parts.push_back(
-            {name + ".weight", {outputs, inputs}, outputs, 0, FindCodes(name, outputs, inputs)});
+        spec.parts.push_back({name + ".weight",
+                              {outputs.whole, inputs.whole},
+                              outputs.count,
+                              outputs.first,
+                              inputs,
+                              FindCodes(name, outputs.whole, inputs.whole)});
       }
     }
     return spec;
@@ -201,9 +253,11 @@ class WeightLister {
   float OutputScale() const { return 1 / std::sqrt(2 * static_cast<float>(config_.layers)); }
 
   // A projection onto the residual stream.
-  WeightSpec& AddOutput(Affine& projection, const std::string& module, int64_t inputs,
+  WeightSpec& AddOutput(Affine& projection, const std::string& module, Portion inputs,
                         bool has_bias) {
-    WeightSpec& matrix = AddProjection(projection, {{module, config_.hidden}}, inputs, has_bias);
+    WeightSpec& matrix =
+        AddProjection(projection, {{module, config_.hidden}}, inputs.whole, has_bias);
+    TakeColumns(matrix, inputs);
     matrix.deviation *= OutputScale();
     return matrix;
   }
@@ -228,8 +282,9 @@ class WeightLister {
   WeightSpec& AddLinear(ops::Weight& target, const std::vector<ModuleRows>& modules,
                         int64_t inputs) {
     WeightSpec& spec = Add(target, modules, inputs);
-    for (size_t i = 0; i < modules.size(); ++i) {
-      spec.parts[i].codes = FindCodes(scope_ + modules[i].module, modules[i].outputs, inputs);
+    for (WeightPart& part : spec.parts) {
+      part.codes = FindCodes(absl::StrCat(absl::StripSuffix(part.name, ".weight")),
+                             part.stored_shape[0], inputs);
     }
     return spec;
   }
@@ -253,7 +308,7 @@ class WeightLister {
     Add(target, {{module, width}}).mean = 1 - config_.norm_weight_offset;
   }
 
-  WeightSpec& AddF32Vector(ops::Weight& target, const std::string& tensor, int64_t size) {
+  WeightSpec& AddF32Vector(ops::Weight& target, const std::string& tensor, Portion size) {
     WeightSpec& spec = Add(target, {{tensor, size}}, 0, "");
     spec.is_f32 = true;
     return spec;
@@ -269,14 +324,15 @@ class WeightLister {
     spec.target = &target;
     spec.shape = shape_of(0);
     for (const ModuleRows& rows : modules) {
-      spec.parts.push_back({absl::StrCat(scope_, rows.module, suffix), shape_of(rows.outputs),
-                            rows.count, rows.first});
+      AppendPart(spec, {absl::StrCat(scope_, rows.module, suffix), shape_of(rows.outputs),
+                        rows.count, rows.first, Portion::All(spec.columns())});
       spec.shape[0] += rows.count;
     }
     return spec;
   }
 
-  const ModelConfig& config_;
+  const ModelShare& share_;
+  const ModelConfig& config_;  // The whole model's, as the checkpoint has it.
   const TensorNames& names_;
   CodedModules* coded_;
   absl::Status status_;
@@ -314,10 +370,10 @@ ops::ProductShape ProductOf(const ModelConfig& config, const WeightSpec& spec, D
   return product;
 }
 
-absl::StatusOr<std::vector<WeightSpec>> ListWeights(const ModelConfig& config,
+absl::StatusOr<std::vector<WeightSpec>> ListWeights(const ModelShare& share,
                                                     const TensorNames& names,
                                                     DecoderWeights& weights, CodedModules* coded) {
-  return WeightLister(config, names, coded).List(weights);
+  return WeightLister(share, names, coded).List(weights);
 }
 
 }  // namespace reprise::decode

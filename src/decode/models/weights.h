@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "decode/models/coded_module.h"
+#include "decode/models/share.h"
 #include "decode/models/tensor_names.h"
 #include "reprise/decode/config.h"
 #include "reprise/ops/plan.h"
@@ -58,19 +59,25 @@ struct DecoderWeights {
   // Computed, and so not in ListWeights. Only longrope has the second: see PassInputs.
   ops::Weight rope;
   ops::Weight long_prompt_rope;
+  // Computed too, for a split model. i32 [vocabulary]: -1 for the tokens of other ranks.
+  ops::Weight row_of_token;
   std::vector<LayerWeights> layers;
   Affine final_norm;
   ops::Weight head;  // Absent when tied to the embedding.
 };
 
-// Some rows of a checkpoint's tensor, taken as a matrix whose rows are as long as the weight's.
+// Some rows of a checkpoint's tensor, taken as a matrix of columns.whole.
 struct WeightPart {
-  int64_t StoredRow(int64_t row) const { return row_order ? (*row_order)[row] : first_row + row; }
+  int64_t StoredRow(int64_t row) const {
+    return row_order ? (*row_order)[first_row + row] : first_row + row;
+  }
 
   std::string name;
   std::vector<int64_t> stored_shape;
   int64_t rows = 0;
   int64_t first_row = 0;
+  // Those that the weight has. Where a spec keeps its codes, they count in their sorted order.
+  Portion columns = {};
   std::shared_ptr<const CodedModule> codes = nullptr;  // Stored in place of the tensor `name`.
   std::shared_ptr<const std::vector<int32_t>> row_order = nullptr;  // Of all the tensor's rows.
 };
@@ -93,7 +100,7 @@ struct WeightSpec {
   ops::Weight* target = nullptr;
   std::vector<int64_t> shape;
   std::vector<WeightPart> parts;  // One below another.
-  bool transposed = false;        // Parts are whole matrices, stored as [columns, rows].
+  bool transposed = false;        // Parts are stored as [columns, rows].
   bool is_f32 = false;
   WeightUse use = WeightUse::kWhole;
   WeightRole role = WeightRole::kAlwaysPlain;
@@ -121,9 +128,9 @@ ops::ProductShape ProductOf(const ModelConfig& config, const WeightSpec& spec, D
 absl::StatusOr<ops::Weight> CreateWeight(StreamView stream, const WeightSpec& spec, DType dtype,
                                          ops::Weight::FillRows fill);
 
-// Every weight that `config` calls for, pointing into `weights`, whose layers it creates.
+// Every weight that `share` calls for, pointing into `weights`, whose layers it creates.
 // With `coded`, the parts that a checkpoint has quantised are marked, or else the error says why.
-absl::StatusOr<std::vector<WeightSpec>> ListWeights(const ModelConfig& config,
+absl::StatusOr<std::vector<WeightSpec>> ListWeights(const ModelShare& share,
                                                     const TensorNames& names,
                                                     DecoderWeights& weights,
                                                     CodedModules* coded = nullptr);
