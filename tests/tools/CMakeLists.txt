@@ -1,8 +1,12 @@
-reprise_add_test_program(reprise_tool_test tool_test.cc)
+reprise_add_test_program(reprise_tool_test ranks_test.cc tool_test.cc)
 target_link_libraries(reprise_tool_test PRIVATE reprise_decode_fixtures)
 target_compile_definitions(reprise_tool_test PRIVATE REPRISE_TOOL="$<TARGET_FILE:reprise_tool>")
 add_dependencies(reprise_tool_test reprise_tool)
-reprise_add_test(tool SUITE decode BACKENDS cpu cuda COMMAND reprise_tool_test)
+reprise_add_test(tool SUITE decode BACKENDS cpu cuda COMMAND reprise_tool_test
+                 ENVIRONMENT ${REPRISE_MPI_ENVIRONMENT})
+if(REPRISE_MPIRUN)
+  target_compile_definitions(reprise_tool_test PRIVATE REPRISE_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+endif()
 
 if(CURL_FOUND)
   target_sources(reprise_tool_test PRIVATE download_test.cc)

@@ -109,17 +109,20 @@ std::vector<decode::Request> RandomRequests(const BenchFlags& flags,
   return requests;
 }
 
-absl::StatusOr<decode::Model> LoadBenchModel(const BenchFlags& flags, Device device,
+std::optional<decode::ModelConfig> ShapeOf(const BenchFlags& flags) {
+  if (flags.shape.empty()) return std::nullopt;
+  decode::ModelConfig config = PublishedShapes().at(flags.shape);
+  // Random weights were not trained for any length.
+  if (config.rope) config.context = decode::kMaxContext;
+  return config;
+}
+
+absl::StatusOr<decode::Model> LoadBenchModel(const BenchFlags& flags, Site& site,
                                              const std::string& folder,
                                              const std::vector<Arrival>& arrivals) {
-  decode::ModelConfig config;
-  if (flags.shape.empty()) {
-    REPRISE_ASSIGN_OR_RETURN(config, decode::ReadModelConfig(folder));
-  } else {
-    config = PublishedShapes().at(flags.shape);
-    // Random weights were not trained for any length.
-    if (config.rope) config.context = decode::kMaxContext;
-  }
+  const std::optional<decode::ModelConfig> shape = ShapeOf(flags);
+  REPRISE_ASSIGN_OR_RETURN(const decode::ModelConfig config,
+                           shape ? *shape : decode::ReadModelConfig(folder));
   std::vector<int64_t> lengths;
   lengths.reserve(arrivals.size());
   for (const Arrival& arrival : arrivals) {
@@ -128,8 +131,7 @@ absl::StatusOr<decode::Model> LoadBenchModel(const BenchFlags& flags, Device dev
   decode::ModelOptions options = flags.model.SizedFor(config, lengths, flags.batch());
   // A fixed batch must fit whole, so its cache may not shrink to the memory that is free.
   if (!flags.mixed && options.kv_memory == 0) options.kv_memory = SIZE_MAX;
-  return flags.shape.empty() ? decode::Model::Load(device, folder, options)
-                             : decode::Model::Random(device, config, options);
+  return flags.shape.empty() ? site.Load(folder, options) : site.Random(config, options);
 }
 
 absl::StatusOr<Measurement> Measure(const BenchFlags& flags, const decode::Model& model,
@@ -187,11 +189,13 @@ absl::Status PrintResult(const BenchFlags& flags, const decode::Model& model,
   const Device device = model.device();
   if (!flags.json) {
     return Print(absl::StrFormat("%s, %s, batch %d, on %s (%s)\n%s", name, DescribeTypes(model),
-                                 plan.max_batch, device.name(), device.properties().name, text));
+                                 plan.max_batch, DescribePlace(model), device.properties().name,
+                                 text));
   }
   figures.update({{"model", name},
                   {"device", device.name()},
                   {"device_name", std::string(device.properties().name)},
+                  {"ranks", model.ranks() == nullptr ? 1 : model.ranks()->size()},
                   {"dtype", DTypeName(plan.dtype)},
                   {"weights", WeightsLabel(model)},
                   {"batch", plan.max_batch},
@@ -236,8 +240,8 @@ absl::Status Report(const BenchFlags& flags, const decode::Model& model,
   return PrintResult(flags, model, text, std::move(figures));
 }
 
-absl::Status RunBench(const BenchFlags& flags) {
-  REPRISE_ASSIGN_OR_RETURN(const Device device, Device::Open(flags.model.device));
+absl::Status BenchAt(Site& site, const BenchFlags& flags) {
+  REPRISE_ASSIGN_OR_RETURN(const Device device, site.OpenDevice());
   std::string folder;
   if (flags.shape.empty()) {
     REPRISE_ASSIGN_OR_RETURN(folder, flags.model.Resolve());
@@ -246,7 +250,7 @@ absl::Status RunBench(const BenchFlags& flags) {
   REPRISE_ASSIGN_OR_RETURN(const size_t free_before, device.FreeMemory());
   const std::vector<Arrival> arrivals = ArrivalsFor(flags);
   REPRISE_ASSIGN_OR_RETURN(const decode::Model model,
-                           LoadBenchModel(flags, device, folder, arrivals));
+                           LoadBenchModel(flags, site, folder, arrivals));
   flags.model.NoteWeights(model);
   std::vector<decode::Request> requests =
       RandomRequests(flags, arrivals, model.config().vocabulary);
@@ -258,6 +262,10 @@ absl::Status RunBench(const BenchFlags& flags) {
   }
   REPRISE_ASSIGN_OR_RETURN(const Measurement measured, Measure(flags, model, requests));
   return Report(flags, model, measured, read_limit, free_before);
+}
+
+absl::Status RunBench(const BenchFlags& flags) {
+  return flags.model.Run([&](Site& site) { return BenchAt(site, flags); }, ShapeOf(flags));
 }
 
 }  // namespace

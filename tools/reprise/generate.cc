@@ -149,16 +149,16 @@ absl::StatusOr<std::string> CompleteAll(decode::Engine& engine, const std::vecto
                          decode::GenerationTiming::Rate(stats.generated_tokens, seconds));
 }
 
-absl::Status RunGenerate(const GenerateFlags& flags) {
+absl::Status GenerateAt(Site& site, const GenerateFlags& flags) {
   // First, so that a wrong path fails before a download.
   REPRISE_ASSIGN_OR_RETURN(std::vector<Order> orders, ReadOrders(flags));
-  REPRISE_ASSIGN_OR_RETURN(const Device device, Device::Open(flags.model.device));
+  REPRISE_RETURN_IF_ERROR(site.OpenDevice().status());
   REPRISE_ASSIGN_OR_RETURN(const std::string folder, flags.model.Resolve());
   REPRISE_ASSIGN_OR_RETURN(const decode::ModelConfig config, decode::ReadModelConfig(folder));
   PromptEncoder encoder(folder);
   const decode::ModelOptions limits = SettleOrders(flags, config, encoder, orders);
   if (!flags.requests) REPRISE_RETURN_IF_ERROR(orders[0].error);
-  REPRISE_ASSIGN_OR_RETURN(const decode::Model model, decode::Model::Load(device, folder, limits));
+  REPRISE_ASSIGN_OR_RETURN(const decode::Model model, site.Load(folder, limits));
 
   flags.model.NoteWeights(model);
   if (!model.defaults().ignored_settings.empty()) {
@@ -177,9 +177,13 @@ absl::Status RunGenerate(const GenerateFlags& flags) {
       const std::string summary,
       flags.requests ? CompleteAll(engine, orders)
                      : CompleteOne(engine, orders[0], flags.json, options.tokenizer.has_value()));
-  PrintNote(absl::StrFormat("%s, %s: %s (%s)", device.name(), DescribeTypes(model), summary,
+  PrintNote(absl::StrFormat("%s, %s: %s (%s)", DescribePlace(model), DescribeTypes(model), summary,
                             DescribeGraphs(engine.stats().graphs)));
   return absl::OkStatus();
+}
+
+absl::Status RunGenerate(const GenerateFlags& flags) {
+  return flags.model.Run([&](Site& site) { return GenerateAt(site, flags); });
 }
 
 }  // namespace

@@ -38,7 +38,10 @@ CLI::Option* ModelFlags::AddNameTo(CLI::App& app) {
 }
 
 void ModelFlags::AddTo(CLI::App& app) {
-  app.add_option("--device", device, "auto (a GPU if there is one), cpu, cuda, cuda:1, ...");
+  app.add_option("--device", device,
+                 "auto (a GPU if there is one), cpu, cuda, cuda:1, ...; a list such as "
+                 "cuda:0,cuda:1 splits the model");
+  ranks.AddTo(app);
   AddChoice<std::optional<DType>>(
       app, "--dtype", options.dtype, "auto is the checkpoint's",
       {{"auto", std::nullopt}, {"f32", DType::kF32}, {"f16", DType::kF16}, {"bf16", DType::kBf16}});
@@ -71,6 +74,11 @@ absl::StatusOr<std::string> ModelFlags::Resolve() const {
   decode::HubOptions hub;
   hub.on_progress = [&bar](const decode::DownloadProgress& progress) { bar.Show(progress); };
   return decode::ResolveModel(name, hub);
+}
+
+absl::Status ModelFlags::Run(absl::FunctionRef<absl::Status(Site&)> command,
+                             std::optional<decode::ModelConfig> shape) const {
+  return ranks.Run(device, {[this] { return Resolve(); }, std::move(shape)}, command);
 }
 
 int64_t ModelFlags::ContextLimit(const decode::ModelConfig& config) const {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "rank_flags.h"
 #include "reprise/decode.h"
 
 namespace reprise::tool {
@@ -20,6 +21,10 @@ struct ModelFlags {
   // The model's folder, after any download.
   absl::StatusOr<std::string> Resolve() const;
 
+  // Runs a command where these flags say. `shape` is for one that loads no checkpoint.
+  absl::Status Run(absl::FunctionRef<absl::Status(Site&)> command,
+                   std::optional<decode::ModelConfig> shape = std::nullopt) const;
+
   // --max-context, or else the model's own.
   int64_t ContextLimit(const decode::ModelConfig& config) const;
   // The options, with room for just sequences of these lengths, up to `batch` at once. Those beyond
@@ -32,6 +37,7 @@ struct ModelFlags {
 
   std::string name;
   std::string device = "auto";
+  RankFlags ranks;
   GraphMode graphs = GraphMode::kAuto;
   decode::ModelOptions options;
 };

@@ -23,15 +23,15 @@ struct PerplexityFlags {
   bool json = false;
 };
 
-absl::Status RunPerplexity(const PerplexityFlags& flags) {
+absl::Status PerplexityAt(Site& site, const PerplexityFlags& flags) {
   REPRISE_ASSIGN_OR_RETURN(const Prompt text, flags.text.Read());
-  REPRISE_ASSIGN_OR_RETURN(const Device device, Device::Open(flags.model.device));
+  REPRISE_RETURN_IF_ERROR(site.OpenDevice().status());
   REPRISE_ASSIGN_OR_RETURN(const std::string folder, flags.model.Resolve());
   REPRISE_ASSIGN_OR_RETURN(const decode::ModelConfig config, decode::ReadModelConfig(folder));
   REPRISE_ASSIGN_OR_RETURN(const std::vector<int32_t> ids, PromptEncoder(folder).Encode(text));
   const decode::ModelOptions limits = flags.model.SizedFor(
       config, {std::min(static_cast<int64_t>(ids.size()), flags.model.ContextLimit(config))}, 1);
-  REPRISE_ASSIGN_OR_RETURN(const decode::Model model, decode::Model::Load(device, folder, limits));
+  REPRISE_ASSIGN_OR_RETURN(const decode::Model model, site.Load(folder, limits));
   flags.model.NoteWeights(model);
   REPRISE_ASSIGN_OR_RETURN(decode::Engine engine, decode::Engine::Create(model));
   REPRISE_ASSIGN_OR_RETURN(const decode::Scores scores, engine.Score(ids));
@@ -46,6 +46,10 @@ absl::Status RunPerplexity(const PerplexityFlags& flags) {
   }
   return Print(absl::StrFormat("perplexity %.4f over %d tokens, in windows of %d\n",
                                scores.perplexity, scores.logprobs.size(), limits.max_context));
+}
+
+absl::Status RunPerplexity(const PerplexityFlags& flags) {
+  return flags.model.Run([&](Site& site) { return PerplexityAt(site, flags); });
 }
 
 }  // namespace
