@@ -63,15 +63,8 @@ absl::Status CallOnHost(GroupState& group, StreamView stream, const CollectiveCa
   return stages && !is_root ? Copy(stream, call.dst, dst, call.where) : absl::OkStatus();
 }
 
-absl::Status QueueDirectly(const SharedState& state, StreamView stream,
-                           const CollectiveCall& call) {
-  if (state->mode == CollectiveMode::kGraphNodes) {
-    const internal::StreamState& queue = internal::Access::State(stream);
-    if (const auto capture = queue.capturing() ? queue.capture() : nullptr) {
-      capture->KeepAlive(state);
-    }
-    return CallLibrary(*state->library, stream, call);
-  }
+__attribute__((noinline)) absl::Status QueueSection(const SharedState& state, StreamView stream,
+                                                    const CollectiveCall& call) {
   const auto section = [state, call](StreamView on, absl::Span<const BufferView> buffers) {
     const CollectiveCall now = {call.name, call.collective, buffers[0], buffers[1], call.where};
     if (state->library != nullptr) return CallLibrary(*state->library, on, now);
@@ -82,8 +75,21 @@ absl::Status QueueDirectly(const SharedState& state, StreamView stream,
   return EagerSection(stream, call.name, {call.dst, call.src}, section, call.where);
 }
 
+absl::Status QueueDirectly(const SharedState& state, StreamView stream,
+                           const CollectiveCall& call) {
+  if (state->mode == CollectiveMode::kGraphNodes) {
+    const internal::StreamState& queue = internal::Access::State(stream);
+    if (const auto capture = queue.capturing() ? queue.capture() : nullptr) {
+      capture->KeepAlive(state);
+    }
+    return CallLibrary(*state->library, stream, call);
+  }
+  return QueueSection(state, stream, call);
+}
+
 // For a dtype or an average that the link lacks.
-absl::Status QueueInF32(const SharedState& state, StreamView stream, CollectiveCall call) {
+__attribute__((noinline)) absl::Status QueueInF32(const SharedState& state, StreamView stream,
+                                                  CollectiveCall call) {
   backend::Collective& collective = call.collective;
   const auto inputs = static_cast<int64_t>(collective.src_count);
   const auto outputs = static_cast<int64_t>(collective.dst_count);

@@ -13,25 +13,34 @@ namespace {
 using CollectiveKind = backend::Collective::Kind;
 
 template <class... Parts>
-absl::Status BadArgument(const Parts&... parts) {
+__attribute__((cold, noinline)) absl::Status BadArgument(const Parts&... parts) {
   return Error(Code::kInvalidArgument, parts...);
 }
 
 // Names the call, and ends any capture with the error.
-absl::Status Refuse(StreamView stream, const char* name, const absl::Status& error,
-                    SourceLocation where) {
+__attribute__((cold, noinline)) absl::Status Refuse(StreamView stream, const char* name,
+                                                    const absl::Status& error,
+                                                    SourceLocation where) {
   return Enqueue(
       stream, name, {}, [&](void*) { return error; }, where);
 }
 
-absl::Status CheckSide(const char* name, const TensorView& view) {
+bool IsSoundSide(const TensorView& view) {
+  return view.present() && view.valid() && view.memory().kind() == MemoryKind::kDevice &&
+         view.contiguous();
+}
+
+__attribute__((cold, noinline)) absl::Status SideError(const char* name, const TensorView& view) {
   if (!view.present()) return BadArgument(name, " is absent");
   if (!view.valid()) return BadArgument(name, " does not fit its memory");
   if (!view.contiguous()) {
     return BadArgument(name, " is ", view.ToString(), " with gaps; Convert it to a contiguous one");
   }
-  if (view.memory().kind() == MemoryKind::kDevice) return absl::OkStatus();
   return BadArgument(name, " is pinned memory; copy it to the device");
+}
+
+absl::Status CheckSide(const char* name, const TensorView& view) {
+  return IsSoundSide(view) ? absl::OkStatus() : SideError(name, view);
 }
 
 absl::Status CheckRank(const char* name, int rank, int size) {
@@ -99,10 +108,13 @@ absl::Status CheckCall(const CommunicatorState& state, StreamView stream,
   return CheckOverlap(state.group, call);
 }
 
-// `collective` has its kind, reduction and ranks.
-absl::Status CheckAndQueue(const std::shared_ptr<CommunicatorState>& state, StreamView stream,
-                           const char* name, backend::Collective collective, const TensorView& y,
-                           const TensorView& x, SourceLocation where) {
+// `collective` has its kind, reduction and ranks. One body, since a library call leaves little of
+// the caller's code in the processor's cache.
+__attribute__((flatten)) absl::Status CheckAndQueue(const std::shared_ptr<CommunicatorState>& state,
+                                                    StreamView stream, const char* name,
+                                                    backend::Collective collective,
+                                                    const TensorView& y, const TensorView& x,
+                                                    SourceLocation where) {
   collective.dtype = x.dtype();
   collective.dst_count = y.memory().size() / SizeOf(y.dtype());
   collective.src_count = x.memory().size() / SizeOf(x.dtype());

@@ -38,12 +38,12 @@ GroupState::~GroupState() {
   monitor_.join();
 }
 
-absl::Status GroupState::Failure() const {
+__attribute__((cold, noinline)) absl::Status GroupState::Failure() const {
   const std::lock_guard lock(failure_mutex_);
   return failure_;
 }
 
-absl::Status GroupState::Fail(const absl::Status& cause) {
+__attribute__((cold, noinline)) absl::Status GroupState::Fail(const absl::Status& cause) {
   return Record(Annotate(cause, absl::StrCat("rank ", rank_)), /*tell_others=*/true);
 }
 

@@ -90,7 +90,9 @@ LibraryLink::~LibraryLink() {
 absl::Status LibraryLink::Run(const char* name, const backend::Collective& call, void* stream) {
   // A library may connect to the other ranks in its first call of a kind, and block there.
   const GroupState::Deadline deadline(group_, name);
-  in_call_ = true;
+  // With no fence, which would wait for the last launch's writes. GiveUp allows for that.
+  in_call_.store(true, std::memory_order_relaxed);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
   absl::Status status = group_.status();
   if (status.ok()) {
     const backend::Result result = library_.Run(handle_, call, stream);
@@ -110,10 +112,10 @@ absl::Status LibraryLink::GetAsyncError() {
 }
 
 void LibraryLink::GiveUp() {
-  // Aborting frees the handle, so a call that is under way gets time to return. One that does not
-  // is blocked, and nothing else would release it.
+  // Aborting frees the handle, so a call that began before the failure gets a tick to show, and
+  // then time to return. One that does not is blocked, and nothing else would release it.
   constexpr int kTicksOfGrace = 10;
-  if (!in_call_ || ++ticks_in_call_ > kTicksOfGrace) Release(/*abort=*/true);
+  if (++ticks_since_failure_ > (in_call_ ? kTicksOfGrace : 1)) Release(/*abort=*/true);
 }
 
 void LibraryLink::Release(bool abort) {

@@ -49,7 +49,7 @@ class LibraryLink final : private Supervised {
   const bool has_average_;
   std::atomic<bool> trusted_{false};
   std::atomic<bool> in_call_{false};
-  int ticks_in_call_ = 0;
+  int ticks_since_failure_ = 0;
   std::future<absl::Status> released_;
 };
 
