@@ -13,7 +13,7 @@ target_link_libraries(reprise_decode_test PRIVATE reprise_decode_fixtures)
 reprise_add_test(decode.config SUITE decode BACKENDS cpu
                  COMMAND reprise_decode_test --gtest_filter=Config.*)
 reprise_add_test(decode.engine SUITE decode BACKENDS cpu standin cuda
-                 COMMAND reprise_decode_test --gtest_filter=-Config.*:*Models*:*Famil*:Footprint.*:Every/*:Quantised.*)
+                 COMMAND reprise_decode_test --gtest_filter=-Config.*:*Models*:*Famil*:Footprint.*:Every/*:Quantised.*:Formats.Random*)
 reprise_add_test(decode.families SUITE decode BACKENDS cpu standin cuda
                  COMMAND reprise_decode_test --gtest_filter=*Famil*-Every/*)
 reprise_add_test(decode.tiny_models SUITE decode BACKENDS cpu standin cuda
@@ -25,7 +25,7 @@ reprise_add_test(decode.footprint SUITE decode BACKENDS cpu cuda
 reprise_add_test(decode.every_family SUITE decode BACKENDS cpu cuda
                  COMMAND reprise_decode_test --gtest_filter=Every/*)
 reprise_add_test(decode.quantised SUITE decode BACKENDS cpu cuda
-                 COMMAND reprise_decode_test --gtest_filter=Quantised.*)
+                 COMMAND reprise_decode_test --gtest_filter=Quantised.*:Formats.Random*)
 foreach(model smollm2 gpt2)
   reprise_add_test(decode.real_model.${model} SUITE decode BACKENDS cpu cuda
                    COMMAND reprise_decode_test --gtest_filter=RealModels.${model})

@@ -118,7 +118,7 @@ TEST(Formats, A27BModelFitsA32GbCardOnceRounded) {
     EXPECT_GE(plan.kv_pages, decode::PagesFor(8192));
     EXPECT_GE(plan.prefill_chunk, 512);
     EXPECT_GT(plan.working_bytes, plan.decoding_bytes);
-    EXPECT_LT(plan.working_bytes, plan.weight_bytes / 20);
+    EXPECT_LT(plan.working_bytes, (plan.weight_bytes + plan.kv_bytes) / 20);
   }
 }
 

@@ -127,8 +127,9 @@ class WideModel : public TinyModel {
     };
     std::vector<int32_t> group_of(inputs);
     for (size_t k = 0; k < inputs; ++k) group_of[k] = static_cast<int32_t>(k / style.group_size);
-    if (style.shuffle != 0)
+    if (style.shuffle != 0) {
       std::shuffle(group_of.begin(), group_of.end(), std::mt19937(style.shuffle));
+    }
 
     std::vector<uint16_t> scales(groups * outputs);
     std::vector<uint32_t> zeros(scales.size());

@@ -50,8 +50,9 @@ bool FoldOrderIntoFeeders(const WeightSpec& output, std::vector<WeightSpec>& spe
 // Otherwise the parts are read as their values, which is right for any mixture of them.
 void KeepCodesIfPossible(WeightSpec& spec, std::vector<WeightSpec>& specs) {
   const std::vector<WeightPart>& parts = spec.parts;
-  if (spec.role == WeightRole::kAlwaysPlain || !std::all_of(parts.begin(), parts.end(), IsCoded))
+  if (spec.role == WeightRole::kAlwaysPlain || !std::all_of(parts.begin(), parts.end(), IsCoded)) {
     return;
+  }
   // Judged by all the shares, since ranks must agree on whose columns are sorted.
   const Portion& columns = parts[0].columns;
   if (columns.unit % backend::kEncodedColumnStep != 0) return;

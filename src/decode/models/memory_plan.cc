@@ -49,8 +49,9 @@ ProductScratch AskProductScratch(Device device, const ModelConfig& config, DType
     const size_t growth = std::max(bytes_for(2 * kRows), once) - once;
     scratch.fixed = std::max(scratch.fixed, once - std::min(growth, once));
     // The head never has as many rows as a pass.
-    if (&product != std::end(products) - 1)
+    if (&product != std::end(products) - 1) {
       scratch.per_row = std::max(scratch.per_row, growth / kRows);
+    }
   }
   return scratch;
 }

@@ -96,8 +96,9 @@ absl::StatusOr<std::optional<QuantisationConfig>> ReadQuantisationConfig(const s
   absl::StatusOr<Json> file = ReadJsonFile(source);
   if (CodeOf(file.status()) != Code::kNotFound) REPRISE_RETURN_IF_ERROR(file.status());
   const Json* inline_settings = FindField(config, kQuantisationKey);
-  if (inline_settings == nullptr)
+  if (inline_settings == nullptr) {
     inline_settings = FindField(TextConfigOf(config), kQuantisationKey);
+  }
   if (!file.ok() && inline_settings == nullptr) return std::optional<QuantisationConfig>();
 
   Json settings = file.ok() ? *file : Json::object();
