@@ -199,8 +199,6 @@ class LinearRun {
   int64_t TaskColumns() const {
     return weight_.row_bytes >= 4096 ? 4 : weight_.row_bytes >= 2048 ? 8 : 16;
   }
-  // About where a step is in a row's memory.
-  int64_t BytesBefore(int64_t step) const { return step * weight_.row_bytes / steps_; }
 
   NormedRow InputRow(int64_t row) const {
     return NormedRow(output_.dtype, RowAt(output_.dtype, x_, row), weight_.inputs, norm_);
@@ -267,6 +265,24 @@ class LinearRun {
     return lanes_ + (row / kPanelWidth * PaddedSteps() + step) * kPanelWidth + row % kPanelWidth;
   }
 
+  // Prefetches a tile's side words, and says where the rest of it is.
+  UpcomingRows Announce(Tile tile) const {
+    const backend::EncodedWeight& encoded = weight_.encoded;
+    const bool packed = encoded.format == ops::WeightFormat::kPacked;
+    const int64_t per_step = reader_->paired ? 2 : 1;
+    const int64_t column = tile.step * per_step;
+    const int64_t bits = !encoded.present() ? 8 * static_cast<int64_t>(SizeOf(output_.dtype))
+                         : packed           ? 8
+                                            : backend::CodeBits(encoded.format);
+    for (int r = 0; r < kOuterRows && encoded.present(); ++r) {
+      const int64_t word = packed ? 0 : column >> encoded.group_bits;
+      Prefetch(encoded.side, ((tile.row + r) * encoded.side_words + word) * 4);
+    }
+    const char* const row = weight_.RowAt(tile.row);
+    return {row + column * bits / 8, packed ? row + weight_.inputs + column / 2 : nullptr,
+            weight_.row_bytes, UpcomingRows::kSteps * per_step * bits / 8};
+  }
+
   // Adds a tile's products with `rows` rows of x to `sums`, and prefetches the next tile.
   void AddTile(int64_t row, int64_t rows, Tile at, Tile next, float* sums) const {
     const int64_t weight_rows = halves_ * output_.width;
@@ -279,15 +295,13 @@ class LinearRun {
                   tile.rows);
     } else {
       for (int r = 0; r < kOuterRows; ++r) {
-        reader_->decode(weight_, std::min(at.row + r, weight_rows - 1), at.step, tile.steps,
-                        kOuterRows, decoded[r]);
+        reader_->decode(weight_, std::min(at.row + r, weight_rows - 1), at.step, tile.steps, 0,
+                        decoded[r]);
         tile.rows[r] = reinterpret_cast<const char*>(decoded[r]);
       }
     }
-    if (!weight_.encoded.present()) {
-      tile.upcoming = weight_.RowAt(std::min(next.row, weight_rows - 1)) + BytesBefore(next.step);
-      tile.upcoming_stride = weight_.row_bytes;
-    }
+    const UpcomingRows upcoming = Announce({std::min(next.row, weight_rows - 1), next.step});
+    tile.upcoming = &upcoming;
     for (int64_t r = 0; r < rows; r += kPanelWidth, tile.upcoming = nullptr) {
       tile.panel = PanelAt(row + r, at.step);
       tile.sums = sums + r;

@@ -217,6 +217,23 @@ constexpr int kOuterRows = 6;
 constexpr int kPanelVectors = kHas32Registers ? 4 : 2;
 constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 
+// kOuterRows rows to prefetch a little at a time: a burst would wait for memory.
+struct UpcomingRows {
+  static constexpr int64_t kSteps = 16;
+
+  HWY_INLINE void Fetch(int64_t turn) const {
+    for (int r = 0; r < kOuterRows; ++r) Prefetch(data, r * stride + turn * pace);
+    for (int r = 0; r < kOuterRows && nibbles != nullptr; ++r) {
+      Prefetch(nibbles, r * stride + turn * (pace >> 1));
+    }
+  }
+
+  const char* data;
+  const char* nibbles;  // Of packed rows, or null.
+  int64_t stride;
+  int64_t pace;  // The bytes of `data` for kSteps steps.
+};
+
 // sums[r][c] += rows[r][s] * panel[s][c] over steps s: the form for many inputs. The rows are
 // broadcast a lane at a time, so weights are used where they lie and need no second layout.
 struct OuterTile {
@@ -227,10 +244,8 @@ struct OuterTile {
   int64_t panel_stride;
   float* sums;
   int64_t sum_stride;
-  bool accumulate;  // Otherwise the sums start from zero.
-  // kOuterRows rows to prefetch meanwhile, a lane each step, or null.
-  const char* upcoming = nullptr;
-  int64_t upcoming_stride = 0;
+  bool accumulate;                         // Otherwise the sums start from zero.
+  const UpcomingRows* upcoming = nullptr;  // May be null.
 };
 
 // kVectors of columns, from `column`.
@@ -246,10 +261,8 @@ HWY_NOINLINE void MultiplyOuterColumns(const OuterTile& tile, int64_t column) {
   }
   const float* panel = tile.panel + column;
   for (int64_t step = 0, at = 0; step < tile.steps; ++step, at += tile.row_step) {
-    if (step % (kCacheLine / sizeof(float)) == 0 && tile.upcoming != nullptr) {
-      for (int r = 0; r < kOuterRows; ++r) {
-        Prefetch(tile.upcoming, r * tile.upcoming_stride + step * int64_t{sizeof(float)});
-      }
+    if (step % UpcomingRows::kSteps == 0 && tile.upcoming != nullptr) {
+      tile.upcoming->Fetch(step / UpcomingRows::kSteps);
     }
     Floats columns[kVectors];
     for (int v = 0; v < kVectors; ++v) columns[v] = hn::LoadU(kFloats, panel + v * kLanes);
