@@ -146,8 +146,9 @@ struct EncodedReader {
                      float* sums) {
     constexpr int64_t kChunkBytes = kColumns * Decoder::kBits / 8;
     const int64_t inputs = weight.inputs;
-    // A packed row's nibbles are needed from the start, but lie after its low bytes.
-    const int64_t ahead = kReadAhead + (kHasExceptions ? inputs : 0);
+    // A packed row's nibbles are needed from the start, but lie after its low bytes. Other codes
+    // take so many instructions that the processor runs little ahead by itself.
+    const int64_t ahead = kReadAhead + (kHasExceptions ? inputs : kReadAhead);
     backend::EncodedWeight row = weight.encoded.FromRow(first);
     for (int64_t r = 0; r < count; ++r, row = row.FromRow(1)) {
       for (int64_t at = 0; at < row.side_words * int64_t{4}; at += kCacheLine) {
