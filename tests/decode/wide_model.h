@@ -32,11 +32,13 @@ struct CodeStyle {
 
 inline Json SettingsFor(decode::CodeLayout layout) {
   Json settings = {{"quant_method", "gptq"}, {"bits", 4}, {"group_size", 64}};
-  if (layout == decode::CodeLayout::kAwq)
+  if (layout == decode::CodeLayout::kAwq) {
     settings.update({{"quant_method", "awq"}, {"version", "GEMM"}});
+  }
   if (layout == decode::CodeLayout::kGptqV2) settings["checkpoint_format"] = "gptq_v2";
-  if (layout == decode::CodeLayout::kGptqModelV1)
+  if (layout == decode::CodeLayout::kGptqModelV1) {
     settings["meta"]["quantizer"] = {"gptqmodel:2.2.0"};
+  }
   return settings;
 }
 

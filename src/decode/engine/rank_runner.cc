@@ -14,7 +14,7 @@ constexpr size_t kHeaderWords = 2;
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RankRunner>> RankRunner::Create(
-    std::shared_ptr<const Decoder> decoder, EngineOptions options) {
+    const std::shared_ptr<const Decoder>& decoder, EngineOptions options) {
   const comm::Communicator* ranks = decoder->ranks();
   std::shared_ptr<void> claim;
   if (ranks != nullptr) {

@@ -19,8 +19,8 @@ namespace reprise::decode {
 class RankRunner {
  public:
   // Collective for a split model, where rank 0's options hold for all.
-  static absl::StatusOr<std::unique_ptr<RankRunner>> Create(std::shared_ptr<const Decoder> decoder,
-                                                            EngineOptions options);
+  static absl::StatusOr<std::unique_ptr<RankRunner>> Create(
+      const std::shared_ptr<const Decoder>& decoder, EngineOptions options);
 
   RankRunner(PassRunner runner, const comm::Communicator* ranks, std::shared_ptr<void> claim)
       : claim_(std::move(claim)), runner_(std::move(runner)), ranks_(ranks) {}
