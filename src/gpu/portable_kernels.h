@@ -7,6 +7,7 @@
 namespace reprise::gpu {
 
 void AddAttentionKernels(backend::KernelTable& table);
+void AddEncodingKernels(backend::KernelTable& table);
 void AddExpertKernels(backend::KernelTable& table);
 void AddInt8Kernels(backend::KernelTable& table);
 void AddLinearKernels(backend::KernelTable& table);

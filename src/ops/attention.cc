@@ -84,6 +84,7 @@ absl::StatusOr<backend::AttentionParams> CheckAttention(const TensorView& out,
   params.out = RowsOf(out);
   params.gate = RowsOf(args.gate);
   params.history_is_settled = args.history_is_settled;
+  params.upcoming_is_encoded = args.upcoming != nullptr && args.upcoming->encoded().present();
   return params;
 }
 

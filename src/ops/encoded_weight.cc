@@ -25,6 +25,18 @@ absl::Status CheckEncodable(const char* name, const Weight& weight, DType dtype,
   return Invalid(name, " has a column order, which only Linear takes");
 }
 
+const backend::Kernel<backend::LinearParams>* FindEncodedLinear(
+    const LoadedKernels& loaded, const backend::LinearParams& params) {
+  const backend::Kernels& kernels = loaded.kernels;
+  const auto* kernel =
+      FindKernel(kernels, &backend::KernelTable::encoded_linear, params, loaded.properties);
+  const bool plain_is_tuned =
+      kernel == &kernels.portable.encoded_linear && params.matmul.weight != nullptr &&
+      FindKernel(kernels, &backend::KernelTable::linear, params, loaded.properties) ==
+          &kernels.tuned.linear;
+  return plain_is_tuned ? nullptr : kernel;
+}
+
 int64_t DecodedSlabRows(DType dtype, int64_t rows, int64_t inputs) {
   constexpr int64_t kSlabBytes = 32 << 20;
   constexpr int64_t kStep = 256;

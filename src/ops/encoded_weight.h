@@ -28,6 +28,10 @@ const Weight& OrAbsent(const Weight* weight);
 absl::Status CheckEncodable(const char* name, const Weight& weight, DType dtype, Dims shape,
                             bool takes_column_order = false);
 
+// The kernel that reads a weight's codes, unless a tuned one would read its plain copy sooner.
+const backend::Kernel<backend::LinearParams>* FindEncodedLinear(
+    const LoadedKernels& loaded, const backend::LinearParams& params);
+
 // Null without a plain copy.
 inline const void* PlainDataOf(const Weight& weight) {
   return weight.has_plain_copy() ? weight.view().data() : nullptr;

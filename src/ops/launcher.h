@@ -67,6 +67,7 @@ class Launcher {
       : stream_(stream), native_(native), loaded_(loaded), where_(where) {}
 
   StreamView stream() const { return stream_; }
+  const LoadedKernels& loaded() const { return loaded_; }
   const DeviceProperties& properties() const { return loaded_.properties; }
 
   template <class Params, class Group>

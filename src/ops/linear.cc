@@ -45,7 +45,7 @@ const backend::Kernel<backend::LinearParams>* FindFusedLinear(const Launcher& la
   const backend::EncodedWeight& encoded = params.matmul.encoded;
   if (encoded.column_order != nullptr) return nullptr;
   if (encoded.present()) {
-    const auto* kernel = launcher.Find(&backend::KernelTable::encoded_linear, params);
+    const auto* kernel = FindEncodedLinear(launcher.loaded(), params);
     if (kernel != nullptr || params.matmul.weight == nullptr) return kernel;
   }
   const auto* kernel = launcher.Find(&backend::KernelTable::linear, params);

@@ -20,7 +20,7 @@ class ProductPlanner {
     const bool encoded = Encoded(s_.outputs, s_.inputs).present();
     const bool direct =
         encoded &&
-        (s_.experts == 0 ? Find(&Table::encoded_linear, Linear()) != nullptr : ExpertsReadCodes());
+        (s_.experts == 0 ? FindEncodedLinear(loaded_, Linear()) != nullptr : ExpertsReadCodes());
     plan.reads_codes = direct || (encoded && !s_.has_plain_copy);
     if (plan.reads_codes && !direct) plan.decoding_bytes = DecodingBytes();
     if (s_.experts == 0) plan.scratch_bytes = LinearScratch(direct);
@@ -75,7 +75,7 @@ class ProductPlanner {
 
   size_t LinearScratch(bool direct) const {
     backend::LinearParams params = Linear();
-    if (direct) return ScratchOf(Find(&Table::encoded_linear, params), params);
+    if (direct) return ScratchOf(FindEncodedLinear(loaded_, params), params);
     params.matmul.weight = Somewhere();
     params.matmul.encoded = {};
     for (const auto slot : {&Table::linear, &Table::wide_linear}) {

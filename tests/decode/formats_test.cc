@@ -62,13 +62,17 @@ TEST(Formats, RandomWeightsDoNotDependOnTheFormat) {
       testing::Pointwise(testing::FloatNear(0.02F), SomeLogprobs(RandomIn(WeightFormat::kPlain))));
 }
 
+bool ReadsPackedCopy(int64_t inputs, int64_t outputs) {
+  const ops::ProductShape shape = {
+      DType::kBf16, inputs, outputs, false, false, 0, 0, {WeightFormat::kPacked}, true};
+  return !TestDevice().Supports(Feature::kHostAddressable) &&
+         ValueOf(ops::PlanProduct(TestDevice(), shape, 1)).reads_codes;
+}
+
 TEST(Formats, TheDefaultKeepsACopyOnlyWhereAGpuWouldReadIt) {
   const decode::Model plain = RandomIn(WeightFormat::kPlain);
   const decode::Model both = RandomIn(std::nullopt);
-  const ops::ProductShape head = {
-      DType::kBf16, 288, 1500, false, false, 0, 0, {WeightFormat::kPacked}, true};
-  const bool copies = !TestDevice().Supports(Feature::kHostAddressable) &&
-                      ValueOf(ops::PlanProduct(TestDevice(), head, 1)).reads_codes;
+  const bool copies = ReadsPackedCopy(288, 1500);
   EXPECT_EQ(plain.plan().packed_copy_bytes, 0U);
   EXPECT_EQ(both.plan().packed_copy_bytes != 0, copies);
   EXPECT_EQ(both.plan().weight_bytes - both.plan().packed_copy_bytes, plain.plan().weight_bytes);
@@ -131,7 +135,7 @@ TEST(Formats, TheDefaultFitsWherePlainDoesWithTheSameCache) {
     EXPECT_EQ(chosen.prefill_chunk, plain.prefill_chunk);
     EXPECT_LT(chosen.total_bytes(), gib << 30);
     EXPECT_EQ(chosen.packed_copy_bytes != 0,
-              gib >= 80 && RandomIn({}).plan().packed_copy_bytes != 0);
+              gib >= 80 && ReadsPackedCopy(config.hidden, config.vocabulary));
   }
 }
 

@@ -52,6 +52,8 @@ struct AttentionArgs {
   // A promise that lets a kernel read early: positions, page_table, row_starts and the cache at
   // earlier positions were last written before the latest Embed on this stream.
   bool history_is_settled = false;
+  // An optional hint that changes no result: the weight of the product that follows.
+  const Weight* upcoming = nullptr;
 };
 
 // Stores each row's key and value in the cache, then attends from its queries to the positions of

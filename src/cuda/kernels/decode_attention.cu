@@ -20,12 +20,16 @@ namespace {
 
 constexpr int kMaxWarps = 6;  // As many as fit the schedule's shared memory.
 
+// Of a multiprocessor, for heads of up to 128. It caps the registers.
+constexpr int kResidentWarps = 16;
 constexpr int kMaxGroup = 8;  // Query heads of one block.
 constexpr int kMaxSplits = 32;
 
 // The size that a head is padded to.
 int PaddedHeadSize(int head_size) { return head_size <= 64 ? 64 : head_size <= 128 ? 128 : 256; }
-REPRISE_HOST_DEVICE constexpr int RunLength(int padded_size) { return padded_size == 64 ? 32 : 16; }
+
+// Compute capability 12 allows a block only 99 KiB of shared memory.
+bool HasRoomForLargeBlocks(const DeviceProperties& device) { return device.architecture < 120; }
 
 // What one block leaves for the block that merges a split context.
 template <int kHeadSize>
@@ -44,13 +48,14 @@ struct DecodeLaunch {
   backend::AttentionParams params;
   void* results;  // A SplitResult for each block.
   int splits;
+  int split_span;  // A context takes one more split for each so many positions.
   int warps;
+  int run;    // The positions that a warp takes at a time.
   int parts;  // Blocks that share out the query heads of a KV head.
 };
 
-template <class T, int kHeadSize>
+template <class T, int kHeadSize, int kRun>
 struct DecodeShared {
-  static constexpr int kRun = RunLength(kHeadSize);
   // The padding puts the eight rows of a fragment in different banks.
   using Row = T[kHeadSize + kVectorSize<T>];
   struct Run {
@@ -66,9 +71,9 @@ struct DecodeShared {
 };
 
 // One sequence's cache for one KV head. Positions are named by age: 0 is the row's own.
-template <class T, int kHeadSize>
+template <class T, int kHeadSize, int kRun>
 struct History {
-  using Shared = DecodeShared<T, kHeadSize>;
+  using Shared = DecodeShared<T, kHeadSize, kRun>;
 
   __device__ __forceinline__ int64_t OffsetOf(int age) const {
     return EntryOffset(params, backend::Entry::kKey, row, kv_head, position - age);
@@ -76,7 +81,7 @@ struct History {
 
   // Each lane looks up one position of the run from `first_age`. It is -1 beyond the oldest.
   __device__ __forceinline__ int64_t FindRun(int first_age) {
-    const int own_age = first_age + static_cast<int>(threadIdx.x) % Shared::kRun;
+    const int own_age = first_age + static_cast<int>(threadIdx.x) % kRun;
     const int64_t own_offset = own_age <= oldest ? OffsetOf(own_age) : -1;
     bad_page |= own_age <= oldest && own_offset < 0;
     return own_offset;
@@ -84,10 +89,10 @@ struct History {
 
   // Brings a run to L2 while the one before it is still on its way.
   __device__ __forceinline__ void PrefetchRun(int64_t own_offset) const {
-    const bool keys = static_cast<int>(threadIdx.x) % kGroupLanes < Shared::kRun;
+    const bool keys = static_cast<int>(threadIdx.x) % kGroupLanes < kRun;
     for (int column = 0; own_offset >= 0 && column < params.head_size; column += 64) {
       if (keys) Overlapped::PrefetchLine(static_cast<const T*>(params.keys) + own_offset + column);
-      if (!keys || Shared::kRun == kGroupLanes) {
+      if (!keys || kRun == kGroupLanes) {
         Overlapped::PrefetchLine(static_cast<const T*>(params.values) + own_offset + column);
       }
     }
@@ -101,7 +106,7 @@ struct History {
     if (first_age > oldest) return;
     const int column = lane % kVectors * kVectorSize<T>;
 #pragma unroll 2
-    for (int first = 0; first < Shared::kRun; first += kGroupLanes / kVectors) {
+    for (int first = 0; first < kRun; first += kGroupLanes / kVectors) {
       const int i = first + lane / kVectors;
       const int64_t offset = __shfl_sync(~0U, own_offset, i);
       if (first_age + i == 0) continue;
@@ -118,12 +123,12 @@ struct History {
   bool bad_page = false;
 };
 
-// A warp's running softmax. Lane l has a share of query head l / 4; the matrix instruction's other
-// eight rows are unused.
-template <class T, int kHeadSize>
+// A warp's running softmax. Positions, and then a head's elements, are the matrix instruction's
+// rows, and query heads its columns. So lane l has a share of heads 2 * (l % 4) and the next.
+template <class T, int kHeadSize, int kRun>
 class WarpHeads {
  public:
-  using Shared = DecodeShared<T, kHeadSize>;
+  using Shared = DecodeShared<T, kHeadSize, kRun>;
 
   __device__ __forceinline__ explicit WarpHeads(const Shared& shared) {
 #pragma unroll
@@ -134,79 +139,89 @@ class WarpHeads {
 
   // The run's first `count` positions exist.
   __device__ __forceinline__ void Attend(const typename Shared::Run& run, int count, float scale) {
-    constexpr int kTiles = Shared::kRun / 8;
+    constexpr int kTiles = kRun / 16;
     float scores[kTiles][2][4] = {};  // Two chains of sums, for less latency.
 #pragma unroll
-    for (int k = 0; k < kHeadSize / 32; ++k) {
-      const unsigned* const query = queries_[k].words;
+    for (int k = 0; k < kHeadSize / 16; ++k) {
+      const unsigned* const query = queries_[k / 2].words + k % 2 * 2;
 #pragma unroll
-      for (int n = 0; n < kTiles; ++n) {
-        const Fragments key =
-            LoadFragments<false>(&run.keys[8 * n + lane_ % 8][32 * k + lane_ / 8 * 8]);
-        MultiplyAdd<T>(scores[n][0], {{query[0], 0, query[1], 0}}, key.words[0], key.words[1]);
-        MultiplyAdd<T>(scores[n][1], {{query[2], 0, query[3], 0}}, key.words[2], key.words[3]);
+      for (int m = 0; m < kTiles; ++m) {
+        MultiplyAdd<T>(
+            scores[m][k % 2],
+            LoadFragments<false>(&run.keys[16 * m + lane_ % 16][16 * k + lane_ / 16 * 8]), query[0],
+            query[1]);
       }
     }
-    float weights[2 * kTiles];
-    float peak = peak_;
+    float weights[2 * kTiles][2];  // Of each eight positions, and each head.
+    float shrink[2];
 #pragma unroll
-    for (int i = 0; i < 2 * kTiles; ++i) {
-      const bool exists = i / 2 * 8 + lane_ % 4 * 2 + i % 2 < count;
-      weights[i] =
-          exists ? (scores[i / 2][0][i % 2] + scores[i / 2][1][i % 2]) * scale : MinusInfinity();
-      peak = fmaxf(peak, weights[i]);
-    }
-    peak = LaneReduce<4>(peak, Maximum{});
-    const float shrink = __expf(peak_ - peak);
-    peak_ = peak;
-    total_ *= shrink;
+    for (int head = 0; head < 2; ++head) {
+      float peak = peaks_[head];
 #pragma unroll
-    for (float& weight : weights) {
-      weight = __expf(weight - peak);
-      total_ += weight;
-    }
-#pragma unroll
-    for (int n = 0; n < kHeadSize / 16; ++n) {
-      float* const kept = sums_ + 4 * n;
-      float first[4] = {kept[0] * shrink, kept[1] * shrink};
-      float second[4] = {kept[2] * shrink, kept[3] * shrink};
-#pragma unroll
-      for (int k = 0; k < kTiles / 2; ++k) {
-        const float* const w = weights + 4 * k;
-        const Fragments packed = {{PackPair<T>(w[0], w[1]), 0, PackPair<T>(w[2], w[3]), 0}};
-        const Fragments value =
-            LoadFragments<true>(&run.values[16 * k + lane_ % 16][16 * n + lane_ / 16 * 8]);
-        MultiplyAdd<T>(first, packed, value.words[0], value.words[1]);
-        MultiplyAdd<T>(second, packed, value.words[2], value.words[3]);
+      for (int i = 0; i < 2 * kTiles; ++i) {
+        const int at = i % 2 * 2 + head;
+        weights[i][head] = 8 * i + lane_ / 4 < count
+                               ? (scores[i / 2][0][at] + scores[i / 2][1][at]) * scale
+                               : MinusInfinity();
+        peak = fmaxf(peak, weights[i][head]);
       }
-      kept[0] = first[0];
-      kept[1] = first[1];
-      kept[2] = second[0];
-      kept[3] = second[1];
+      peak = OverPositions(peak, Maximum{});
+      shrink[head] = __expf(peaks_[head] - peak);
+      peaks_[head] = peak;
+      totals_[head] *= shrink[head];
+#pragma unroll
+      for (auto& pair : weights) {
+        pair[head] = __expf(pair[head] - peak);
+        totals_[head] += pair[head];
+      }
+    }
+    unsigned packed[2 * kTiles];
+#pragma unroll
+    for (int i = 0; i < 2 * kTiles; ++i)
+      packed[i] = TransposeFragment(PackPair<T>(weights[i][0], weights[i][1]));
+#pragma unroll
+    for (int m = 0; m < kHeadSize / 16; ++m) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums_[m][i] *= shrink[i % 2];
+#pragma unroll
+      for (int k = 0; k < kTiles; ++k) {
+        const Fragments values = LoadFragments<true>(
+            &run.values[16 * k + lane_ / 16 * 8 + lane_ % 8][16 * m + lane_ / 8 % 2 * 8]);
+        MultiplyAdd<T>(sums_[m], values, packed[2 * k], packed[2 * k + 1]);
+      }
     }
   }
 
   __device__ __forceinline__ void Finish(SoftmaxParts<kMaxGroup, kHeadSize>& heads, int group,
                                          bool spoilt) const {
-    const float total = LaneReduce<4>(total_);
-    const int head = lane_ / 4;
-    if (head >= group) return;
-    if (lane_ % 4 == 0) {
-      heads.peaks[head] = peak_;
-      heads.totals[head] = spoilt ? NotANumber() : total;
-    }
+    const float totals[] = {OverPositions(totals_[0], Plus{}), OverPositions(totals_[1], Plus{})};
+    if (lane_ % 4 * 2 >= group) return;
 #pragma unroll
-    for (int i = 0; i < kHeadSize / 4; ++i) {
-      heads.sums[head][i / 2 * 8 + lane_ % 4 * 2 + i % 2] = sums_[i];
+    for (int i = 0; i < 2; ++i) {
+      const int head = lane_ % 4 * 2 + i;
+#pragma unroll
+      for (int m = 0; m < kHeadSize / 8; ++m)
+        heads.sums[head][8 * m + lane_ / 4] = sums_[m / 2][m % 2 * 2 + i];
+      if (lane_ >= 4) continue;
+      heads.peaks[head] = peaks_[i];
+      heads.totals[head] = spoilt ? NotANumber() : totals[i];
     }
   }
 
  private:
+  template <class Combine>
+  __device__ __forceinline__ static float OverPositions(float value, Combine combine) {
+#pragma unroll
+    for (int mask = 4; mask < kGroupLanes; mask *= 2)
+      value = combine(value, ShuffleXor(value, mask));
+    return value;
+  }
+
   const int lane_ = static_cast<int>(threadIdx.x) % kGroupLanes;
   Fragments queries_[kHeadSize / 32];
-  float sums_[kHeadSize / 4] = {};
-  float peak_ = -FLT_MAX;
-  float total_ = 0;
+  float sums_[kHeadSize / 16][4] = {};
+  float peaks_[2] = {-FLT_MAX, -FLT_MAX};
+  float totals_[2] = {};
 };
 
 // Merges kCount neighbouring elements of one head over `count` sources, which `parts_of` gives. The
@@ -240,8 +255,8 @@ __device__ __forceinline__ PartialSoftmax<kCount> MergeSources(const PartsOf& pa
 
 // Merges the block's warps, then the context's splits, and writes the group's heads. The last split
 // does that: the others were scheduled before it, so it cannot wait for one that has no room.
-template <class T, int kHeadSize>
-__device__ __forceinline__ void WriteHeads(const DecodeShared<T, kHeadSize>& shared,
+template <class T, int kHeadSize, int kRun>
+__device__ __forceinline__ void WriteHeads(const DecodeShared<T, kHeadSize, kRun>& shared,
                                            SplitResult<kHeadSize>* results, int rank, int active,
                                            int group, int head_size, const T* gate, T* out) {
   const int thread = static_cast<int>(threadIdx.x);
@@ -257,9 +272,11 @@ __device__ __forceinline__ void WriteHeads(const DecodeShared<T, kHeadSize>& sha
     *reinterpret_cast<unsigned*>(out + at) = PackPair<T>(pair[0], pair[1]);
   };
   for (int i = 2 * thread; i < group * kHeadSize; i += 2 * threads) {
-    const PartialSoftmax<2> merged = MergeSources<2, kMaxWarps>(
-        [&](int warp) -> auto& { return shared.warps[warp].heads; }, threads / kGroupLanes,
-        i / kHeadSize, i % kHeadSize);
+    const auto warp_parts = [&](int warp) -> auto& { return shared.warps[warp].heads; };
+    const int warps = threads / kGroupLanes;
+    const PartialSoftmax<2> merged =
+        warps <= 2 ? MergeSources<2, 2>(warp_parts, warps, i / kHeadSize, i % kHeadSize)
+                   : MergeSources<2, kMaxWarps>(warp_parts, warps, i / kHeadSize, i % kHeadSize);
     if (active == 1) {
       write(i, merged.sums[0], merged.sums[1], merged.total);
     } else {
@@ -279,22 +296,24 @@ __device__ __forceinline__ void WriteHeads(const DecodeShared<T, kHeadSize>& sha
     results[thread].state = 0;
   }
   __syncthreads();
+  const auto split_parts = [&](int split) -> auto& { return results[split].heads; };
   for (int i = 4 * thread; i < group * kHeadSize; i += 4 * threads) {
-    const PartialSoftmax<4> merged = MergeSources<4, 16>(
-        [&](int split) -> auto& { return results[split].heads; }, active, i / kHeadSize,
-        i % kHeadSize);
+    // A batch costs the same however few of its sources exist.
+    const PartialSoftmax<4> merged =
+        active <= 2   ? MergeSources<4, 2>(split_parts, active, i / kHeadSize, i % kHeadSize)
+        : active <= 6 ? MergeSources<4, 6>(split_parts, active, i / kHeadSize, i % kHeadSize)
+                      : MergeSources<4, 16>(split_parts, active, i / kHeadSize, i % kHeadSize);
     write(i, merged.sums[0], merged.sums[1], merged.total);
     write(i + 2, merged.sums[2], merged.sums[3], merged.total);
   }
 }
 
-template <class T, int kHeadSize>
-__global__ __launch_bounds__(kMaxWarps* kGroupLanes,
-                             kHeadSize <= 128 ? 2
-                                              : 1) void DecodeAttention(const DecodeLaunch launch) {
-  using Shared = DecodeShared<T, kHeadSize>;
+template <class T, int kHeadSize, int kRun>
+__global__ __launch_bounds__(kHeadSize <= 128 ? kResidentWarps * kGroupLanes
+                                              : kMaxWarps * kGroupLanes,
+                             1) void DecodeAttention(const DecodeLaunch launch) {
+  using Shared = DecodeShared<T, kHeadSize, kRun>;
   using Prologue = TeamPrologue<T, kGroupLanes, kHeadSize / 2 / kGroupLanes>;
-  constexpr int kRun = Shared::kRun;
   const int tile = launch.warps * kRun;  // Splits take tiles in turn.
   auto& shared = DynamicShared<Shared>();
   const backend::AttentionParams& params = launch.params;
@@ -325,10 +344,10 @@ __global__ __launch_bounds__(kMaxWarps* kGroupLanes,
     return;
   }
   const int oldest = min(position, params.window - 1);
-  const int active = min(launch.splits, oldest / tile + 1);
+  const int active = min(launch.splits, oldest / launch.split_span + 1);
   if (rank >= active) return;
 
-  History<T, kHeadSize> history = {params, row, kv_head, position, oldest};
+  History<T, kHeadSize, kRun> history = {params, row, kv_head, position, oldest};
   auto& run = shared.warps[warp].run;
   const int first_age = rank * tile + warp * kRun;
   history.StartRun(run, first_age, history.FindRun(first_age));
@@ -341,7 +360,7 @@ __global__ __launch_bounds__(kMaxWarps* kGroupLanes,
   // The group's queries, and in the first split also the key and the value, go round the warps.
   Overlapped::WaitForPrevious();
   const T* const qkv = static_cast<const T*>(params.qkv.data) + row * params.qkv.stride;
-  constexpr int kRounds = 2;  // Whose loads fly together.
+  constexpr int kRounds = 3;  // Whose loads fly together.
   const int items = rank == 0 ? group + 2 : group;
 #pragma unroll 1
   for (int first = warp; first < items; first += kRounds * launch.warps) {
@@ -376,7 +395,7 @@ __global__ __launch_bounds__(kMaxWarps* kGroupLanes,
   __syncthreads();
 
   // Rows of `queries` beyond the group hold anything, and so do their results, which are dropped.
-  WarpHeads<T, kHeadSize> heads(shared);
+  WarpHeads<T, kHeadSize, kRun> heads(shared);
   for (int age = first_age; age <= oldest; age += active * tile) {
     const int64_t next = history.FindRun(age + active * tile);
     history.PrefetchRun(next);
@@ -395,13 +414,24 @@ __global__ __launch_bounds__(kMaxWarps* kGroupLanes,
 DecodeLaunch PlanDecode(const backend::AttentionParams& params, const DeviceProperties& device) {
   const int parts = DivideUp(params.heads / params.kv_heads, kMaxGroup);
   const int tasks = params.sequences * params.kv_heads * parts;
-  const int tile = kMaxWarps * RunLength(PaddedHeadSize(params.head_size));
-  const int splits = std::min(device.multiprocessors / tasks,
-                              DivideUp(std::min(params.position_limit, params.window), tile));
+  // A block that has a multiprocessor to itself can hold longer runs, and so needs fewer splits.
+  const bool roomy = HasRoomForLargeBlocks(device);
+  const bool alone = roomy && tasks <= device.multiprocessors;
+  const int run = params.head_size <= (alone ? 128 : 64) ? 32 : 16;
+  const int context = std::min(params.position_limit, params.window);
+  int span = kMaxWarps * run;
+  int splits = std::min({device.multiprocessors / tasks, DivideUp(context, span), kMaxSplits});
+  // Many sequences fill the device unsplit, but a long one among them would still finish last.
+  if (tasks > device.multiprocessors) {
+    span = 512;
+    splits = std::min({context / span, 8, 8192 / tasks});
+  }
   // Blocks have little to do, so they shrink until all run at once.
-  const int warps = std::clamp(2 * kMaxWarps * device.multiprocessors / tasks, 1, kMaxWarps);
+  const int warps = std::clamp(
+      (params.head_size <= 128 ? kResidentWarps : 8) / DivideUp(tasks, device.multiprocessors), 1,
+      roomy ? kMaxWarps : kMaxWarps - 1);
 
-  return {params, nullptr, std::clamp(splits, 1, kMaxSplits), warps, parts};
+  return {params, nullptr, std::max(splits, 1), span, warps, run, parts};
 }
 
 unsigned BlocksOf(const DecodeLaunch& launch) {
@@ -433,12 +463,22 @@ backend::Result LaunchGroupedDecode(const backend::AttentionParams& params,
   return VisitHalfType(params.dtype, [&](auto element) {
     return VisitPaddedHeadSize(params.head_size, [&](auto size) {
       using T = decltype(element);
-      LaunchShape shape = {BlocksOf(launch), launch.warps * kGroupLanes};
-      using Shared = DecodeShared<T, size.value>;
-      shape.shared_bytes =
-          sizeof(Shared) - (kMaxWarps - launch.warps) * sizeof(typename Shared::Warp);
-      shape.among_large_blocks = params.sequences > kSkinnyRows;
-      return Overlapped::Launch(&DecodeAttention<T, size.value>, shape, context.stream, launch);
+      const auto start = [&](auto run) {
+        LaunchShape shape = {BlocksOf(launch), launch.warps * kGroupLanes};
+        using Shared = DecodeShared<T, size.value, run.value>;
+        shape.shared_bytes =
+            sizeof(Shared) - (kMaxWarps - launch.warps) * sizeof(typename Shared::Warp);
+        // As the products around it, whose kernels depend on their rows and format.
+        shape.split =
+            params.sequences > kSkinnyRows || (params.sequences <= 2 && params.upcoming_is_encoded)
+                ? SharedSplit::kAll
+                : SharedSplit::kHalf;
+        return Overlapped::Launch(&DecodeAttention<T, size.value, run.value>, shape, context.stream,
+                                  launch);
+      };
+      return launch.run == 32
+                 ? start(std::integral_constant < int, size.value <= 128 ? 32 : 16 > {})
+                 : start(std::integral_constant < int, size.value == 64 ? 32 : 16 > {});
     });
   });
 }

@@ -1,4 +1,5 @@
 // The expert kernels that overlap their neighbours.
+#include "cuda/kernels/tensor_dot.h"
 #include "cuda/kernels/tuned_kernels.h"
 #include "gpu/kernels/expert.h"
 #include "gpu/portable_kernels.h"
@@ -9,11 +10,6 @@ namespace reprise::gpu {
 template <>
 struct Contest<Overlapped> {
   static constexpr bool kNeedsWholeBlock = false;
-
-  __device__ static unsigned WarpMax(unsigned value) {
-    asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));
-    return value;
-  }
 
   __device__ static uint64_t Best(uint64_t standing) {
     const auto key = static_cast<unsigned>(standing >> 32);
@@ -29,18 +25,13 @@ struct CacheAhead<Overlapped> {
   }
 };
 
-namespace {
-
-// With more rows, tensor cores are as quick, and do not slow down when one expert gets most.
-bool IsSparse(const backend::GroupedMatmulParams& params, const DeviceProperties& device) {
-  return 2 * params.rows <= params.experts && AcceptsGroupedVector<Overlapped>(params, device);
-}
-
-}  // namespace
-
 void AddTunedExpertKernels(backend::KernelTable& table) {
   AddRoutingKernels<Overlapped>(table);
-  table.sparse_grouped_matmul = {&LaunchGroupedVector<Overlapped>, &IsSparse};
+  table.sparse_grouped_matmul = {
+      &LaunchGroupedVector<Overlapped>,
+      [](const backend::GroupedMatmulParams& p, const DeviceProperties& device) {
+        return IsSparse(p) && AcceptsGroupedVector<Overlapped>(p, device);
+      }};
 }
 
 }  // namespace reprise::gpu

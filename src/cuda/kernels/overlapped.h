@@ -44,12 +44,13 @@ struct Overlapped {
     }
 
 #if CUDART_VERSION >= 12080
-    // Kernels overlap best if they all split a multiprocessor's memory alike. The usual split gives
-    // 64 KiB to shared memory; the rest is L1, which the weight loads in flight need.
+    // The percentages give 64 and 132 KiB.
+    const bool half = shape.split == SharedSplit::kHalf;
+    const bool all = shape.split == SharedSplit::kAll || shape.shared_bytes > (half ? 131U : 63U)
+                                                                                  << 10;
     cudaLaunchAttribute& carveout = attributes[config.numAttrs++];
     carveout.id = cudaLaunchAttributePreferredSharedMemoryCarveout;
-    carveout.val.sharedMemCarveout =
-        shape.among_large_blocks || shape.shared_bytes > size_t{63} << 10 ? 100 : 28;
+    carveout.val.sharedMemCarveout = all ? 100 : half ? 58 : 28;
 #endif
     return REPRISE_GPU_CALL(LaunchKernelEx, &config, kernel, args);
   }
@@ -73,6 +74,15 @@ struct Overlapped {
     return vector;
   }
 
+  __device__ static uint2 LoadStreaming(const uint2* source) {
+    uint2 vector;
+    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v2.u32 {%0, %1}, [%2], %3;"
+                 : "=r"(vector.x), "=r"(vector.y)
+                 : "l"(source), "l"(EvictFirst())
+                 : "memory");
+    return vector;
+  }
+
   // The same, for a warp that takes short pieces of many rows. Memory then sends L2 longer ones.
   __device__ static uint4 LoadStreamingAhead(const uint4* source) {
     uint4 vector;
@@ -82,6 +92,21 @@ struct Overlapped {
         : "l"(source), "l"(EvictFirst())
         : "memory");
     return vector;
+  }
+
+  __device__ static uint2 LoadStreamingAhead(const uint2* source) {
+    uint2 vector;
+    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.L2::256B.v2.u32 {%0, %1}, [%2], %3;"
+                 : "=r"(vector.x), "=r"(vector.y)
+                 : "l"(source), "l"(EvictFirst())
+                 : "memory");
+    return vector;
+  }
+
+  __device__ static uint32_t LoadShared(const uint32_t* source) {
+    uint32_t word = 0;
+    asm volatile("ld.global.u32 %0, [%1];" : "=r"(word) : "l"(source) : "memory");
+    return word;
   }
 
   __device__ static uint4 LoadShared(const uint4* source) {

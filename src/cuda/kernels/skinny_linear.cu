@@ -1,80 +1,85 @@
-// Linear for a few rows, on tensor cores, with its norm and epilogue fused in.
-//
 // Like the matrix-vector kernel, it uses many small blocks that load whole weight rows into
 // registers before their input exists. A product may take its inputs in any order, so the loaded
-// vectors serve as the instruction's operands as they are.
+// pieces serve as the instruction's operands as they are. The norm and epilogue are fused in.
 #include <algorithm>
-#include <climits>
 #include <cstdint>
 
-#include "cuda/kernels/tensor_core.h"
+#include "cuda/kernels/skinny_linear.h"
+#include "cuda/kernels/tensor_dot.h"
 #include "cuda/kernels/tuned_kernels.h"
-#include "gpu/kernels/epilogue.h"
-#include "gpu/kernels/linear.h"
 
 namespace reprise::gpu {
 namespace {
 
 constexpr int kSkinnyOutputs = 16;  // A block's weight rows. With a gate, eight of each kind.
 constexpr int kRowsPerProduct = 8;  // Of x.
-
 constexpr int kMostWarps = 16;
 
-// x * (gain + 1) or x * gain, on pairs of bf16.
-__device__ __forceinline__ unsigned TimesGain(unsigned x, unsigned gain, bool plus_one) {
-  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(gain), "r"(plus_one ? x : 0U));
-  return x;
-}
+// For a warp that takes short pieces of many rows.
+struct LoadsAhead : Overlapped {
+  template <class Unit>
+  __device__ static Unit LoadStreaming(const Unit* source) {
+    return LoadStreamingAhead(source);
+  }
+};
 
-// A warp's run from each of the block's weight rows. Four lanes share a row, with kLoads vectors
+// A warp's run from each of the block's weight rows. Four lanes share a row, with kLoads pieces
 // each.
-template <int kLoads>
+template <class Piece, int kLoads>
 struct WeightRun {
-  __device__ __forceinline__ void Load(const uint4* low_row, const uint4* high_row, int first,
-                                       int vectors) {
+  __device__ __forceinline__ void Load(const WeightMatrix& matrix, int low_row, int high_row,
+                                       int first, int pieces) {
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       // One beyond the row's end repeats the last, and meets an input of zero.
-      const int index = min(first + 4 * i + static_cast<int>(threadIdx.x) % 4, vectors - 1);
-      low[i] = Overlapped::LoadStreamingAhead(low_row + index);
-      high[i] = Overlapped::LoadStreamingAhead(high_row + index);
+      const int index = min(first + 4 * i + static_cast<int>(threadIdx.x) % 4, pieces - 1);
+      low[i].template Load<LoadsAhead>(matrix, low_row, index);
+      high[i].template Load<LoadsAhead>(matrix, high_row, index);
     }
   }
 
-  uint4 low[kLoads], high[kLoads];
+  Piece low[kLoads], high[kLoads];
   uint4 gain;  // Lane l has the run's vector l of the norm's weight.
 };
 
 // A warp's sums for eight rows of x.
-template <class T, bool kNorm>
+template <class Piece, bool kNorm>
 struct SkinnySums {
+  using T = typename Piece::Element;
+
   template <int kLoads>
-  __device__ __forceinline__ void Add(const WeightRun<kLoads>& run, const uint4* x, int first,
-                                      int vectors, bool plus_one) {
+  __device__ __forceinline__ void Add(const WeightRun<Piece, kLoads>& run, const T* x, int first,
+                                      int pieces, bool plus_one) {
     const int quarter = static_cast<int>(threadIdx.x) % 4;
-    uint4 inputs[kLoads];
+    InputPiece<Piece> inputs[kLoads] = {};
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       const int index = first + 4 * i + quarter;
-      inputs[i] = index < vectors ? Overlapped::LoadShared(x + index) : uint4{};
+      if (index < pieces) inputs[i].template Load<Overlapped>(x, index);
     }
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      uint4 v = inputs[i];
-      if constexpr (kNorm) {
-        // The squares are the diagonal of x * x^T.
-        MultiplyAdd<T>(squares, {{v.x, 0, v.y, 0}}, v.x, v.y);
-        MultiplyAdd<T>(squares, {{v.z, 0, v.w, 0}}, v.z, v.w);
-        const auto scaled = [&](unsigned pair, unsigned gain) {
-          return TimesGain(pair, __shfl_sync(~0U, gain, 4 * i + quarter), plus_one);
-        };
-        v = {scaled(v.x, run.gain.x), scaled(v.y, run.gain.y), scaled(v.z, run.gain.z),
-             scaled(v.w, run.gain.w)};
+      constexpr bool kScaled = !kIsPlain<Piece> && !kIsPacked<Piece>;
+      float unscaled[4] = {};
+#pragma unroll
+      for (int part = 0; part < kInputVectors<Piece>; ++part) {
+        uint4 v = inputs[i].vectors[part];
+        if constexpr (kNorm) {
+          MultiplyRows<T>(squares, v, {}, v);  // The squares are the diagonal of x * x^T.
+          const int holder = (4 * i + quarter) * kInputVectors<Piece> + part;
+          const auto scaled = [&](unsigned pair, unsigned gain) {
+            return TimesGain(pair, __shfl_sync(~0U, gain, holder), plus_one);
+          };
+          v = {scaled(v.x, run.gain.x), scaled(v.y, run.gain.y), scaled(v.z, run.gain.z),
+               scaled(v.w, run.gain.w)};
+        }
+        MultiplyRows<T>(kScaled ? unscaled : products, PairsOf(run.low[i], part),
+                        PairsOf(run.high[i], part), v);
       }
-      const uint4& low = run.low[i];
-      const uint4& high = run.high[i];
-      MultiplyAdd<T>(products, {{low.x, high.x, low.y, high.y}}, v.x, v.y);
-      MultiplyAdd<T>(products, {{low.z, high.z, low.w, high.w}}, v.z, v.w);
+#pragma unroll
+      for (int e = 0; kScaled && e < 4; ++e) {
+        products[e] = fmaf(unscaled[e], (e < 2 ? run.low[i] : run.high[i]).scale(), products[e]);
+      }
     }
   }
 
@@ -88,58 +93,64 @@ struct WarpResults {
   float squares[kRows];
 };
 
-template <class T, int kRows, int kLoads, bool kNorm>
+// Each kRows of x take a block, next to those that read the same weights.
+template <class Piece, int kRows, int kLoads, bool kNorm>
 __global__ __launch_bounds__(kMostWarps* kGroupLanes) void SkinnyLinear(
-    const __grid_constant__ backend::LinearParams params) {
+    const __grid_constant__ LinearLaunch launch) {
+  using T = typename Piece::Element;
   constexpr int kProducts = kRows / kRowsPerProduct;
   WarpResults<kRows>* const results = &DynamicShared<WarpResults<kRows>>();
   Overlapped::ReleaseNext();
+  const backend::LinearParams& params = launch.params;
   const backend::MatmulParams& matmul = params.matmul;
   const bool gated = params.epilogue.gated;
   const int thread = static_cast<int>(threadIdx.x);
   const int threads = static_cast<int>(blockDim.x);
   const int lane = thread % kGroupLanes;
-  const int rows = static_cast<int>(matmul.rows);
-  const int vectors = static_cast<int>(matmul.inputs) / kVectorSize<T>;
+  const unsigned bands =
+      kIsPlain<Piece> || kProducts == 1 ? 1 : DivideUp(static_cast<int>(matmul.rows), kRows);
+  const int first_row = static_cast<int>(blockIdx.x % bands) * kRows;
+  const int rows = min(static_cast<int>(matmul.rows) - first_row, kRows);
+  const int pieces = static_cast<int>(matmul.inputs) / Piece::kSize;
   const int width = static_cast<int>(matmul.outputs) >> (gated ? 1 : 0);
   const int column_bits = gated ? 3 : 4;
-  const int first_column = static_cast<int>(blockIdx.x) << column_bits;
-  const auto weight_row = [&](int column, int offset) {
-    return static_cast<const uint4*>(matmul.weight) +
-           int64_t{min(column, width - 1) + offset} * vectors;
-  };
-  const uint4* const low_row = weight_row(first_column + lane / 4, 0);
-  const uint4* const high_row =
-      weight_row(first_column + lane / 4 + (gated ? 0 : 8), gated ? width : 0);
-  WeightRun<kLoads> run;
+  const int first_column = static_cast<int>(blockIdx.x / bands) << column_bits;
+  const TileRows tile = TileAt<kSkinnyOutputs>(0, first_column, width, gated);
+  const int own_column = thread & ((1 << column_bits) - 1);
+  const int column = min(first_column + own_column, width - 1);
+  PackedRowTail<T, 1> tails[2] = {};
+  if (kIsPacked<Piece> && thread >> column_bits < rows) {
+    tails[0].template Load<Overlapped>(launch.matrix, column);
+    if (gated) tails[1].template Load<Overlapped>(launch.matrix, width + column);
+  }
+  WeightRun<Piece, kLoads> run;
   const auto load = [&](int start) {
-    run.Load(low_row, high_row, start, vectors);
+    run.Load(launch.matrix, tile.At<kSkinnyOutputs>(lane / 4),
+             tile.At<kSkinnyOutputs>(lane / 4 + 8), start, pieces);
     if constexpr (kNorm) {
+      constexpr int kVectors = kInputVectors<Piece>;
       run.gain = Overlapped::LoadShared(static_cast<const uint4*>(params.norm.weight) +
-                                        min(start + lane, vectors - 1));
+                                        min(start * kVectors + lane, pieces * kVectors - 1));
     }
   };
   int first = thread / kGroupLanes * 4 * kLoads;
   load(first);
-  const int own_column = thread & ((1 << column_bits) - 1);
-  const int column = min(first_column + own_column, width - 1);
   Epilogue<T> epilogue;
   epilogue.LoadBias(params.epilogue, column, width);
 
   Overlapped::WaitForPrevious();
   int row = thread >> column_bits;
-  if (row < rows) epilogue.LoadResidual(params.epilogue, row, column);
-  SkinnySums<T, kNorm> sums[kProducts];
+  if (row < rows) epilogue.LoadResidual(params.epilogue, first_row + row, column);
+  SkinnySums<Piece, kNorm> sums[kProducts];
   while (true) {
 #pragma unroll
     for (int p = 0; p < kProducts; ++p) {
-      const T* const x = static_cast<const T*>(matmul.x.data) +
-                         min(p * kRowsPerProduct + lane / 4, rows - 1) * matmul.x.stride;
-      sums[p].Add(run, reinterpret_cast<const uint4*>(x), first, vectors,
-                  params.norm.weight_offset != 0);
+      sums[p].Add(run,
+                  RowOf<T>(matmul.x, first_row + min(p * kRowsPerProduct + lane / 4, rows - 1)),
+                  first, pieces, params.norm.weight_offset != 0);
     }
     first += threads / kGroupLanes * 4 * kLoads;
-    if (first >= vectors) break;
+    if (first >= pieces) break;
     load(first);
   }
 
@@ -159,66 +170,95 @@ __global__ __launch_bounds__(kMostWarps* kGroupLanes) void SkinnyLinear(
   __syncthreads();
   if (first_column + own_column >= width) return;
   while (row < rows) {
-    float sum = 0;
-    float value_sum = 0;
+    float exceptions[2] = {};
+    if constexpr (kIsPacked<Piece>) {
+      const GainedInput<T> input = {RowOf<T>(matmul.x, first_row + row), kNorm,
+                                    static_cast<const T*>(params.norm.weight),
+                                    params.norm.weight_offset};
+      tails[0].LoadInputs(input);
+      if (gated) tails[1].LoadInputs(input);
+      exceptions[0] = tails[0].Exceptions(input);
+      if (gated) exceptions[1] = tails[1].Exceptions(input);
+    }
+    float totals[2] = {};  // The second counts only with a gate.
     float squares = 0;
 #pragma unroll 4
     for (int warp = 0; warp < threads / kGroupLanes; ++warp) {
-      sum += results[warp].sums[row][own_column];
-      value_sum += results[warp].sums[row][own_column | 8];
+      totals[0] += results[warp].sums[row][own_column];
+      totals[1] += results[warp].sums[row][own_column | 8];
       if constexpr (kNorm) squares += results[warp].squares[row];
+    }
+#pragma unroll
+    for (int i = 0; kIsPacked<Piece> && i < 2; ++i) {
+      totals[i] = fmaf(totals[i], tails[i].scale(), exceptions[i]);
     }
     const float scale =
         kNorm ? rsqrtf(__fdividef(squares, static_cast<float>(matmul.inputs)) + params.norm.epsilon)
               : 1;
-    epilogue.Store(params.epilogue, sum * scale, value_sum * scale, matmul.y_dtype, matmul.y.data,
-                   row * matmul.y.stride + column);
+    epilogue.Store(params.epilogue, totals[0] * scale, totals[1] * scale, matmul.y_dtype,
+                   matmul.y.data, (first_row + row) * matmul.y.stride + column);
     row += threads >> column_bits;
-    if (row < rows) epilogue.LoadResidual(params.epilogue, row, column);
+    if (row < rows) epilogue.LoadResidual(params.epilogue, first_row + row, column);
   }
 }
 
-template <int kRows, int kLoads>
-backend::Result LaunchSkinnyRows(const backend::LinearParams& params,
+// A lane holds kVectors vectors of x for each eight rows.
+template <class Piece, int kRows, int kVectors>
+backend::Result LaunchSkinnyRows(const LinearLaunch& launch,
                                  const backend::KernelContext& context) {
-  const backend::MatmulParams& matmul = params.matmul;
-  const int blocks = DivideUp(static_cast<int>(matmul.outputs), kSkinnyOutputs);
-  const int runs = DivideUp(static_cast<int>(VectorsPerRow(matmul)), 4 * kLoads);
+  constexpr int kLoads = kVectors / kInputVectors<Piece>;
+  const backend::MatmulParams& matmul = launch.params.matmul;
+  const int blocks = DivideUp(static_cast<int>(matmul.outputs), kSkinnyOutputs) *
+                     DivideUp(static_cast<int>(matmul.rows), kRows);
+  const int runs = DivideUp(static_cast<int>(matmul.inputs) / Piece::kSize, 4 * kLoads);
   // Several blocks on a multiprocessor keep its loads going, but a short matrix has too few.
   const int most = blocks <= context.properties->multiprocessors ? kMostWarps : kMostWarps / 2;
   const int warps = DivideUp(runs, DivideUp(runs, most));
   LaunchShape shape = {static_cast<unsigned>(blocks), warps * kGroupLanes};
   shape.shared_bytes = warps * sizeof(WarpResults<kRows>);
-  const auto kernel = params.norm.kind != ops::NormKind::kNone
-                          ? &SkinnyLinear<BFloat16, kRows, kLoads, true>
-                      : matmul.dtype == DType::kBf16 ? &SkinnyLinear<BFloat16, kRows, kLoads, false>
-                                                     : &SkinnyLinear<Half, kRows, kLoads, false>;
-  return Overlapped::Launch(kernel, shape, context.stream, params);
+  shape.split = SplitFor(matmul);
+  auto kernel = &SkinnyLinear<Piece, kRows, kLoads, false>;
+  if constexpr (std::is_same_v<typename Piece::Element, BFloat16>) {
+    if (launch.params.norm.kind != ops::NormKind::kNone)
+      kernel = &SkinnyLinear<Piece, kRows, kLoads, true>;
+  }
+  return Overlapped::Launch(kernel, shape, context.stream, launch);
+}
+
+// Every block reads all of x, so many long rows cost more than the weights do.
+int64_t MostSkinnyRows(const LinearLaunch& launch) {
+  const backend::MatmulParams& matmul = launch.params.matmul;
+  // Without a plain copy, the rest must first decode the weight into scratch.
+  if (matmul.weight == nullptr) return 4 * kSkinnyRows;
+  return launch.matrix.present() || matmul.inputs <= 3072 ? kSkinnyRows : kRowsPerProduct;
 }
 
 }  // namespace
 
-bool AcceptsSkinnyLinear(const backend::LinearParams& params, const DeviceProperties& device) {
-  const backend::MatmulParams& matmul = params.matmul;
-  const backend::NormSpec& norm = params.norm;
+bool AcceptsSkinnyLinear(const LinearLaunch& launch, const DeviceProperties& device) {
+  const backend::MatmulParams& matmul = launch.params.matmul;
+  const backend::NormSpec& norm = launch.params.norm;
   // The norm's weight meets x before its scale does, which f16 has no range for.
-  const bool fits_norm = norm.kind == ops::NormKind::kNone ||
-                         (norm.kind == ops::NormKind::kRms && matmul.dtype == DType::kBf16 &&
-                          (norm.weight_offset == 0 || norm.weight_offset == 1));
-  // Every block reads all of x, so many long rows cost more than the weights do.
-  const bool is_small =
-      matmul.rows <= kRowsPerProduct || (matmul.rows <= kSkinnyRows && matmul.inputs <= 3072);
-  return Overlapped::RunsOn(device) && fits_norm && matmul.dtype != DType::kF32 && is_small &&
-         std::max(matmul.outputs, matmul.inputs) <= INT_MAX / 4 &&
-         IsVectorAligned(matmul.weight, 2 * matmul.inputs) &&
-         IsVectorAligned(matmul.x.data, matmul.rows > 1 ? 2 * matmul.x.stride : 0);
+  const bool fits_norm =
+      norm.kind == ops::NormKind::kNone || (matmul.dtype == DType::kBf16 && FitsTimesGain(norm));
+  return Overlapped::RunsOn(device) && matmul.rows <= MostSkinnyRows(launch) && fits_norm &&
+         FitsPieces(launch) && FitsTensorCores(matmul.dtype, launch.matrix);
 }
 
-backend::Result LaunchSkinnyLinear(const backend::LinearParams& params,
+backend::Result LaunchSkinnyLinear(const LinearLaunch& launch,
                                    const backend::KernelContext& context) {
-  return params.matmul.rows <= kRowsPerProduct
-             ? LaunchSkinnyRows<kRowsPerProduct, 8>(params, context)
-             : LaunchSkinnyRows<kSkinnyRows, 4>(params, context);
+  const backend::MatmulParams& matmul = launch.params.matmul;
+  const auto launch_pieces = [&](auto piece) {
+    using Piece = decltype(piece);
+    return matmul.rows <= kRowsPerProduct
+               ? LaunchSkinnyRows<Piece, kRowsPerProduct, 8>(launch, context)
+               : LaunchSkinnyRows<Piece, kSkinnyRows, 4>(launch, context);
+  };
+  return VisitHalfType(matmul.dtype, [&](auto element) {
+    using T = decltype(element);
+    return launch.matrix.present() ? VisitEncodedPiece<T>(launch.matrix.format, launch_pieces)
+                                   : launch_pieces(PlainPiece<T>{});
+  });
 }
 
 }  // namespace reprise::gpu

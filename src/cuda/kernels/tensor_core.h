@@ -39,6 +39,12 @@ __device__ __forceinline__ Fragments LoadFragments(const void* row) {
   return loaded;
 }
 
+// Of one of the four matrices.
+__device__ __forceinline__ unsigned TransposeFragment(unsigned word) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(word));
+  return word;
+}
+
 // sums (16 x 8) += a (16 x 16) * b (16 x 8). A lane's sums are two columns of row l / 4, then the
 // same two of row l / 4 + 8.
 template <class T>
@@ -56,6 +62,20 @@ __device__ __forceinline__ void MultiplyAdd(float (&sums)[4], const Fragments& a
     REPRISE_MMA("bf16");
   }
 #undef REPRISE_MMA
+}
+
+// The same over 32 columns in any order. A lane gives eight of them for a's rows l / 4 and
+// l / 4 + 8, and the same eight for b's column l / 4.
+template <class T>
+__device__ __forceinline__ void MultiplyRows(float (&sums)[4], const uint4& low, const uint4& high,
+                                             const uint4& b) {
+  MultiplyAdd<T>(sums, {{low.x, high.x, low.y, high.y}}, b.x, b.y);
+  MultiplyAdd<T>(sums, {{low.z, high.z, low.w, high.w}}, b.z, b.w);
+}
+
+__device__ __forceinline__ unsigned WarpMax(unsigned value) {
+  asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));
+  return value;
 }
 
 template <class T>

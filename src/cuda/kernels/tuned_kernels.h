@@ -24,13 +24,13 @@ inline bool FitsTensorCores(const backend::AttentionParams& params,
 
 // Linear's blocks are small up to this many rows, and beyond it need all the shared memory.
 inline constexpr int kSkinnyRows = 16;
-bool AcceptsSkinnyLinear(const backend::LinearParams& params, const DeviceProperties& device);
-backend::Result LaunchSkinnyLinear(const backend::LinearParams& params,
-                                   const backend::KernelContext& context);
 
 // Defined where the toolkit can build hopper/.
 void AddHopperAttention(backend::KernelTable& table);
 void AddHopperProducts(backend::KernelTable& table);
+bool AcceptsStagedLinear(const backend::LinearParams& params, const DeviceProperties& device);
+backend::Result LaunchStagedLinear(const backend::LinearParams& params,
+                                   const backend::KernelContext& context);
 // These launch nothing, and return nothing, unless a cluster for each row suits the call.
 std::optional<backend::Result> TryInClusters(const backend::SoftmaxParams& params,
                                              const backend::KernelContext& context);

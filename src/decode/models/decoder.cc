@@ -89,6 +89,7 @@ class LayerPass {
     args.norm_weight_offset = config_.norm_weight_offset;
     args.rope = inputs_.long_prompt ? &weights_.long_prompt_rope : &weights_.rope;
     args.scale = ScoreScale(config_, index);
+    args.upcoming = &layer.mixer_output.weight;
     // With one row a sequence, all that came before it was stored ahead of this pass's Embed.
     args.history_is_settled = !inputs_.row_starts.present() && rows_ == inputs_.page_table.dim(0);
     const TensorView output = Matrix(activations_.mixer_output, QueryWidth(config_));

@@ -249,7 +249,7 @@ __global__ __launch_bounds__(kChunkThreads) void ScanChunks(const ChunkArgs args
       const float* const query = tiles.queries.rows[t];
       const float parts[] = {state.Dot(0, key), state.Dot(1, key), state.Dot(0, query),
                              state.Dot(1, query)};
-      totals[t] = GroupSums<4, kTeamLanes / 2>(parts, thread);
+      FoldSums<LaneRun<kTeamLanes>>(parts, [&](int, float total) { totals[t] = total; });
     }
     const int value = own_values + thread / 2 % 2;
 #pragma unroll

@@ -61,7 +61,17 @@ __global__ __launch_bounds__(kEmbedThreads) void EmbedRows(const backend::EmbedP
       ChangeElements<T>(value, value, [](float, float) { return NotANumber(); });
     }
   } else {
-    load(params.table, token, values);
+    if (params.table != nullptr) {
+      load(params.table, token, values);
+    } else if constexpr (std::is_same_v<Unit, T>) {
+      const backend::EncodedWeight entry = params.encoded.FromRow(token);
+#pragma unroll
+      for (int64_t i = 0; i < kEmbedLoads; ++i) {
+        const int64_t column = first + i * kGroupLanes;
+        values[i] =
+            FromFloat<T>(backend::WeightAt(entry, static_cast<int>(column < units ? column : 0)));
+      }
+    }
     if (learned) {
       Unit added[kEmbedLoads] = {};
       load(params.position_table, position, added);
@@ -84,7 +94,8 @@ backend::Result LaunchEmbed(const backend::EmbedParams& params,
   return VisitFloatType(params.dtype, [&](auto element) {
     using T = decltype(element);
     constexpr int64_t kBytes = sizeof(T);
-    const bool vectors = IsVectorAligned(params.table, params.width * kBytes) &&
+    const bool vectors = params.table != nullptr &&
+                         IsVectorAligned(params.table, params.width * kBytes) &&
                          IsVectorAligned(params.position_table) &&
                          IsVectorAligned(params.out.data, params.out.stride * kBytes);
     const int64_t tiles = DivideUp(params.width / (vectors ? kVectorSize<T> : 1), kEmbedTile);

@@ -10,7 +10,10 @@
 
 namespace reprise::gpu {
 
-// All but the grouped product.
+// With more rows, tensor cores are as quick, and do not slow down when one expert gets most.
+inline bool IsSparse(const backend::GroupedMatmulParams& p) { return 2 * p.rows <= p.experts; }
+
+// All but the plain grouped product.
 template <class Schedule>
 void AddRoutingKernels(backend::KernelTable& table) {
   const auto runs = [](const auto& /*params*/, const DeviceProperties& device) {
@@ -20,7 +23,16 @@ void AddRoutingKernels(backend::KernelTable& table) {
   table.index_tokens = {&LaunchIndexTokens<Schedule>, runs, &IndexScratch};
   table.expand_tokens = {&LaunchExpandTokens<Schedule>, runs};
   table.reduce_experts = {&LaunchReduceExperts<Schedule>, runs};
-  table.mixture = {&LaunchMixture<Schedule>, &AcceptsMixture<Schedule>, &MixtureScratch};
+  table.mixture = {&LaunchMixture<Schedule, false>, &AcceptsMixture<Schedule, false>,
+                   &MixtureScratch};
+  table.encoded_mixture = {&LaunchMixture<Schedule, true>, &AcceptsMixture<Schedule, true>,
+                           &MixtureScratch};
+  table.encoded_grouped_matmul = {
+      &LaunchGroupedVector<Schedule, true>,
+      [](const backend::GroupedMatmulParams& p, const DeviceProperties& device) {
+        return (p.weight == nullptr || IsSparse(p)) &&
+               AcceptsGroupedVector<Schedule, true>(p, device);
+      }};
 }
 
 }  // namespace reprise::gpu

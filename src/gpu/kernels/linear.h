@@ -1,204 +1,151 @@
-// Linear for one or two rows: a matrix-vector product with its norm and epilogue fused in.
+// Linear for very few rows: a matrix-vector product with its norm and epilogue fused in.
 //
 // It is bound by reading the weights, so it uses many small blocks. Each holds a few whole weight
 // rows in registers, which it can load before its input exists.
 #ifndef REPRISE_GPU_KERNELS_LINEAR_H_
 #define REPRISE_GPU_KERNELS_LINEAR_H_
 
-#include <climits>
+#include <algorithm>
 #include <cstdint>
 
 #include "gpu/kernels/epilogue.h"
-#include "gpu/kernels/reduce.h"
-#include "gpu/kernels/schedule.h"
+#include "gpu/kernels/row_tile.h"
 
 namespace reprise::gpu {
 
-// One value's sum from each group of a block, and zeros beyond them. The padding spreads
-// neighbouring values over the banks of shared memory.
-struct alignas(16) GroupPartials {
-  __device__ __forceinline__ float Total() const {
-    float total = 0;
-#pragma unroll
-    for (int i = 0; i < kMaxBlockGroups; i += 4) {
-      total += (sums[i] + sums[i + 1]) + (sums[i + 2] + sums[i + 3]);
-    }
-    return total;
-  }
-
-  float sums[kMaxBlockGroups];
-  float padding[4];
+// Linear on one copy of its weight.
+struct LinearLaunch {
+  backend::LinearParams params;
+  WeightMatrix matrix;
+  int row_bits = 0;  // MatrixVector gives each row a block, up to a power of two.
 };
 
-// A thread holds kLoads vectors of each of kRows weight rows. With a gate, the second half of a
-// block's rows are the values for the first half's gates.
-template <class Schedule, class T, int kLoads, int kRows, bool kNorm>
-__global__ __launch_bounds__(kMaxBlockThreads) void MatrixVector(
-    const backend::LinearParams params) {
-  constexpr int kSize = kVectorSize<T>;
-  constexpr int kHalf = kRows > 1 ? kRows / 2 : 1;
-  __shared__ GroupPartials partials[kRows + 1];  // The last is for the squares of the input.
+template <bool kEncoded>
+LinearLaunch LinearOn(const backend::LinearParams& params) {
+  const backend::MatmulParams& matmul = params.matmul;
+  return {params,
+          kEncoded ? matmul.encoded : PlainMatrix(matmul.weight, matmul.dtype, matmul.inputs)};
+}
+
+template <class Schedule, class Piece, int kLoads, int kRows, bool kLong, bool kNorm>
+__global__ __launch_bounds__(kMaxBlockThreads) void MatrixVector(const LinearLaunch launch) {
+  using T = typename Piece::Element;
+
+  __shared__ TileTotals<kRows> totals;
   Schedule::ReleaseNext();
 
+  const backend::LinearParams& params = launch.params;
   const backend::MatmulParams& matmul = params.matmul;
   const bool gated = params.epilogue.gated;
   const int thread = static_cast<int>(threadIdx.x);
-  const int threads = static_cast<int>(blockDim.x);
-  const int vectors = static_cast<int>(matmul.inputs) / kSize;
   const int width = static_cast<int>(matmul.outputs) >> (gated ? 1 : 0);
-  const int columns = gated ? kHalf : kRows;
-  // Two rows take neighbouring blocks, so that one finds the other's weights in the cache.
-  const int row_bits = static_cast<int>(matmul.rows) - 1;
-  const int row = static_cast<int>(blockIdx.x) & row_bits;
-  const int first_column = static_cast<int>(blockIdx.x >> row_bits) * columns;
+  const int columns = gated ? kRows / 2 : kRows;
+  // Rows take neighbouring blocks, so that one finds another's weights in the cache.
+  const int row = static_cast<int>(blockIdx.x) & ((1 << launch.row_bits) - 1);
+  const int first_column = static_cast<int>(blockIdx.x >> launch.row_bits) * columns;
+  if (row >= static_cast<int>(matmul.rows)) return;
 
-  // Out-of-range rows and vectors repeat the last one. The former are never stored, and the latter
-  // meet an input of zero.
-  int index[kLoads];
-#pragma unroll
-  for (int i = 0; i < kLoads; ++i) index[i] = min(thread + i * threads, vectors - 1);
-  uint4 weights[kRows][kLoads];
-#pragma unroll
-  for (int r = 0; r < kRows; ++r) {
-    const bool is_value = gated && r >= kHalf;
-    const int weight_row =
-        min(first_column + (is_value ? r - kHalf : r), width - 1) + (is_value ? width : 0);
-    const uint4* source = static_cast<const uint4*>(matmul.weight) + int64_t{weight_row} * vectors;
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) weights[r][i] = Schedule::LoadStreaming(source + index[i]);
-  }
-  [[maybe_unused]] uint4 gains[kLoads];
-  if constexpr (kNorm) {
-#pragma unroll
-    for (int i = 0; i < kLoads; ++i) {
-      gains[i] = Schedule::LoadShared(static_cast<const uint4*>(params.norm.weight) + index[i]);
-    }
-  }
+  RowTile<Schedule, Piece, kLoads, kRows, kLong> tile(launch.matrix, params.norm, kNorm,
+                                                      static_cast<int>(matmul.inputs), totals);
+  tile.LoadWeights(TileAt<kRows>(0, first_column, width, gated));
+  tile.LoadGains();
   const int column = first_column + thread;
   const bool stores = thread < columns && column < width;
   Epilogue<T> epilogue;
   if (stores) epilogue.LoadBias(params.epilogue, column, width);
-  if (thread <= kRows) {
-    for (int group = threads / kGroupLanes; group < kMaxBlockGroups; ++group) {
-      partials[thread].sums[group] = 0;
-    }
-  }
-  const auto* x =
-      reinterpret_cast<const uint4*>(static_cast<const T*>(matmul.x.data) + row * matmul.x.stride);
+  totals.Clear();
+  const T* const x = RowOf<T>(matmul.x, row);
+  const int64_t place = row * matmul.y.stride + column;
 
   // From here on, the next kernel is waiting for this one.
   Schedule::WaitForPrevious();
-  uint4 inputs[kLoads];
-#pragma unroll
-  for (int i = 0; i < kLoads; ++i) {
-    inputs[i] = thread + i * threads < vectors ? Schedule::LoadShared(x + index[i]) : uint4{};
-  }
+  tile.LoadInput(x);
   if (stores) epilogue.LoadResidual(params.epilogue, row, column);
 
-  // An RMS norm scales the whole row alike, so its scale is applied to the sums.
-  float sums[kRows] = {};
-  float squares = 0;
-#pragma unroll
-  for (int i = 0; i < kLoads; ++i) {
-    float input[kSize];
-    float other[kSize];
-    Unpack<T>(inputs[i], input);
-    if constexpr (kNorm) {
-      Unpack<T>(gains[i], other);
-#pragma unroll
-      for (int e = 0; e < kSize; ++e) {
-        squares = fmaf(input[e], input[e], squares);
-        input[e] *= other[e] + params.norm.weight_offset;
-      }
-    }
-#pragma unroll
-    for (int r = 0; r < kRows; ++r) {
-      Unpack<T>(weights[r][i], other);
-#pragma unroll
-      for (int e = 0; e < kSize; ++e) sums[r] = fmaf(other[e], input[e], sums[r]);
-    }
-  }
-
-  const int lane = thread % kGroupLanes;
-  const float group_sum = GroupSums(sums, lane);
-  if constexpr (kNorm) squares = LaneReduce(squares);
-  const int group = thread / kGroupLanes;
-  if (lane % (kGroupLanes / kRows) == 0) {
-    partials[lane / (kGroupLanes / kRows)].sums[group] = group_sum;
-  }
-  if (kNorm && lane == 0) partials[kRows].sums[group] = squares;
-  __syncthreads();
+  tile.Sum();
   if (!stores) return;
-
-  float scale = 1;
-  if constexpr (kNorm) {
-    scale = rsqrtf(__fdividef(partials[kRows].Total(), static_cast<float>(vectors * kSize)) +
-                   params.norm.epsilon);
-  }
-  epilogue.Store(params.epilogue, partials[thread].Total() * scale,
-                 gated ? partials[thread + kHalf].Total() * scale : 0, matmul.y_dtype,
-                 matmul.y.data, row * matmul.y.stride + column);
+  const ColumnSums sums = tile.Totals(thread);
+  epilogue.Store(params.epilogue, sums.sum, sums.value, matmul.y_dtype, matmul.y.data, place);
 }
 
-inline constexpr int kMaxRowLoads = 8;
-
-inline int64_t VectorsPerRow(const backend::MatmulParams& matmul) {
-  return matmul.inputs * static_cast<int64_t>(SizeOf(matmul.dtype)) /
-         static_cast<int64_t>(sizeof(uint4));
-}
-
-template <class Schedule>
-bool AcceptsMatrixVector(const backend::LinearParams& params, const DeviceProperties& device) {
-  const backend::MatmulParams& matmul = params.matmul;
+// What any kernel that holds pieces of the weight needs.
+inline bool FitsPieces(const LinearLaunch& launch) {
+  const backend::MatmulParams& matmul = launch.params.matmul;
   const auto element = static_cast<int64_t>(SizeOf(matmul.dtype));
-  return Schedule::RunsOn(device) && matmul.rows <= 2 &&
-         params.norm.kind != ops::NormKind::kLayer && matmul.outputs <= INT_MAX / 4 &&
-         VectorsPerRow(matmul) <= int64_t{kMaxRowLoads} * kMaxBlockThreads &&
-         IsVectorAligned(matmul.weight, matmul.inputs * element) &&
-         IsVectorAligned(matmul.x.data, (matmul.rows - 1) * matmul.x.stride * element);
+  return launch.params.norm.kind != ops::NormKind::kLayer && matmul.inputs <= kMostTileExtent &&
+         matmul.rows * matmul.outputs <= kMostTileExtent &&
+         IsVectorAligned(launch.matrix.codes, matmul.inputs * element) &&
+         IsVectorAligned(matmul.x.data, matmul.rows > 1 ? matmul.x.stride * element : 0);
 }
 
-template <class Schedule, class T, int kLoads, int kRows>
-backend::Result LaunchTile(const backend::LinearParams& params,
-                           const backend::KernelContext& context) {
-  const backend::MatmulParams& matmul = params.matmul;
-  const auto blocks = static_cast<unsigned>(DivideUp<int64_t>(matmul.outputs, kRows) * matmul.rows);
+template <class Schedule>
+bool AcceptsMatrixVector(const LinearLaunch& launch, const DeviceProperties& device,
+                         int64_t most_rows = 2) {
+  const backend::LinearParams& params = launch.params;
+  return Schedule::RunsOn(device) && params.matmul.rows <= most_rows && FitsPieces(launch) &&
+         Dots<Schedule>::Takes(params.matmul.dtype, launch.matrix, params.norm);
+}
+
+// One side of each of a model's matrices is its width, so all of them can follow one plan.
+inline int64_t ModelWidthOf(const backend::MatmulParams& matmul) {
+  return std::min(matmul.inputs, matmul.outputs);
+}
+
+// A narrow model waits for its attention, whose blocks must find room early. A wide one waits for
+// its weights.
+inline SharedSplit SplitFor(const backend::MatmulParams& matmul) {
+  return ModelWidthOf(matmul) <= 2048 ? SharedSplit::kHalf : SharedSplit::kQuarter;
+}
+
+template <class Schedule, class Piece, int kLoads, int kRows, bool kLong = false>
+backend::Result LaunchTile(LinearLaunch launch, const backend::KernelContext& context) {
+  const backend::MatmulParams& matmul = launch.params.matmul;
+  while (1 << launch.row_bits < matmul.rows) ++launch.row_bits;
+  const auto blocks =
+      static_cast<unsigned>(DivideUp<int64_t>(matmul.outputs, kRows) << launch.row_bits);
   const int threads =
-      WholeWarps(DivideUp(static_cast<int>(VectorsPerRow(matmul)), kLoads), *context.properties);
-  return Schedule::Launch(params.norm.kind == ops::NormKind::kRms
-                              ? &MatrixVector<Schedule, T, kLoads, kRows, true>
-                              : &MatrixVector<Schedule, T, kLoads, kRows, false>,
-                          {blocks, threads}, context.stream, params);
+      TileThreads(DivideUp<int64_t>(matmul.inputs / Piece::kSize, kLoads), *context.properties);
+  LaunchShape shape = {blocks, threads};
+  shape.split = SplitFor(matmul);
+  return Schedule::Launch(launch.params.norm.kind == ops::NormKind::kRms
+                              ? &MatrixVector<Schedule, Piece, kLoads, kRows, kLong, true>
+                              : &MatrixVector<Schedule, Piece, kLoads, kRows, kLong, false>,
+                          shape, context.stream, launch);
 }
 
-template <class Schedule>
-backend::Result LaunchMatrixVector(const backend::LinearParams& params,
+// Tall tiles spend the least on each weight after the wait, most of all with a norm to repeat in
+// every block. But a short matrix needs enough blocks to fill the device.
+template <class Schedule, class Piece>
+backend::Result LaunchPlainTile(const LinearLaunch& launch, const backend::KernelContext& context) {
+  constexpr int kTile = Schedule::kLoadsPerThread;
+  const backend::MatmulParams& matmul = launch.params.matmul;
+  const int64_t pieces = matmul.inputs / Piece::kSize;
+  if (pieces <= kMaxBlockThreads) {
+    const int64_t share = matmul.outputs / context.properties->multiprocessors;
+    if (share < 12) return LaunchTile<Schedule, Piece, 1, 4>(launch, context);
+    if (share < 20 || launch.params.norm.kind == ops::NormKind::kNone) {
+      return LaunchTile<Schedule, Piece, 1, kTile / 2>(launch, context);
+    }
+    return LaunchTile<Schedule, Piece, 1, kTile>(launch, context);
+  }
+  if (pieces <= 2 * kMaxBlockThreads)
+    return LaunchTile<Schedule, Piece, 2, kTile / 2>(launch, context);
+  if (pieces <= 4 * kMaxBlockThreads) return LaunchTile<Schedule, Piece, 4, 2>(launch, context);
+  if (pieces <= 8 * kMaxBlockThreads) return LaunchTile<Schedule, Piece, 8, 2>(launch, context);
+  return LaunchTile<Schedule, Piece, 1, 4, /*kLong=*/true>(launch, context);
+}
+
+template <class Schedule, bool kEncoded>
+backend::Result LaunchMatrixVector(const LinearLaunch& launch,
                                    const backend::KernelContext& context) {
-  const int64_t vectors = VectorsPerRow(params.matmul);
-  return VisitFloatType(params.matmul.dtype, [&](auto element) {
-    using T = decltype(element);
-    constexpr int kTile = Schedule::kLoadsPerThread;
-    if (vectors <= kMaxBlockThreads) {
-      // Tall tiles spend the least on each weight after the wait, most of all with a norm to
-      // repeat in every block. But a short matrix needs enough blocks to fill the device.
-      const int64_t share = params.matmul.outputs / context.properties->multiprocessors;
-      if (share < 12) return LaunchTile<Schedule, T, 1, 4>(params, context);
-      if (share < 20 || params.norm.kind == ops::NormKind::kNone) {
-        return LaunchTile<Schedule, T, 1, kTile / 2>(params, context);
-      }
-      return LaunchTile<Schedule, T, 1, kTile>(params, context);
+  return VisitPiece<Schedule, kEncoded>(launch.params.matmul.dtype, launch.matrix, [&](auto piece) {
+    using Piece = decltype(piece);
+    if constexpr (kEncoded) {
+      return LaunchTile<Schedule, Piece, 1, 4, /*kLong=*/true>(launch, context);
+    } else {
+      return LaunchPlainTile<Schedule, Piece>(launch, context);
     }
-    if (vectors <= 2 * kMaxBlockThreads) {
-      return LaunchTile<Schedule, T, 2, kTile / 2>(params, context);
-    }
-    if (vectors <= 4 * kMaxBlockThreads) return LaunchTile<Schedule, T, 4, 2>(params, context);
-    return LaunchTile<Schedule, T, kMaxRowLoads, 2>(params, context);
   });
-}
-
-template <class Schedule>
-void AddMatrixVector(backend::KernelTable& table) {
-  table.linear = {&LaunchMatrixVector<Schedule>, &AcceptsMatrixVector<Schedule>};
 }
 
 }  // namespace reprise::gpu

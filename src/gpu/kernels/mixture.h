@@ -9,8 +9,9 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "gpu/kernels/expert_tile.h"
+#include "gpu/kernels/epilogue.h"
 #include "gpu/kernels/routing.h"
+#include "gpu/kernels/row_tile.h"
 #include "gpu/kernels/sorted_rows.h"
 
 namespace reprise::gpu {
@@ -21,8 +22,15 @@ inline constexpr int kMostFusedChoices = 64;
 inline constexpr size_t kMostUpcomingBytes = size_t{6} << 20;
 inline constexpr int kFetchingBlocks = 64;
 
+// The copy of some experts' weights that a launch reads.
+struct ExpertMatrices {
+  WeightMatrix gate_up, down;
+};
+
 struct MixtureLaunch {
   backend::MixtureParams params;
+  ExpertMatrices routed, shared;
+  WeightMatrix shared_gate;
   // A token's slots are its choices and then the shared expert.
   void* hidden;    // [tokens, hidden_width]: each slot's activations in turn.
   float* factors;  // [tokens, chosen + 1]: each slot's weight.
@@ -56,118 +64,97 @@ struct BlockChoices {
   int32_t ids[kMostFusedChoices];
 };
 
+// Writes a token's factors.
+template <class Schedule, class T>
+__device__ __forceinline__ void WeighSlots(const MixtureLaunch& args, int token,
+                                           BlockChoices& choices) {
+  __shared__ TileTotals<2> totals;
+  const backend::MixtureParams& p = args.params;
+  const int chosen = p.routing.chosen;
+  const float* const logits = p.logits + int64_t{token} * p.routing.experts;
+  const auto logit_of = [logits](int e) { return logits[e]; };
+  float* const factors = args.factors + int64_t{token} * (chosen + 1);
+  const bool has_gate = p.shared_gate != nullptr;
+  RowTile<Schedule, PlainPiece<T>, 1, 2, /*kLong=*/true> gate(args.shared_gate, p.norm,
+                                                              p.norm.kind != ops::NormKind::kNone,
+                                                              static_cast<int>(p.width), totals);
+  if (has_gate) gate.LoadWeights(TileAt<2>(0, 0, 1, false));
+  gate.LoadGains();
+  totals.Clear();
+  Schedule::WaitForPrevious();
+  Schedule::ReleaseNext();
+  gate.LoadInput(RowOf<T>(p.x, token));
+  choices.Choose<Schedule>(p.routing, logit_of, chosen);
+  WeighExperts(p.routing, logit_of, choices.keys, choices.ids,
+               threadIdx.x < kGroupLanes ? factors : nullptr);
+  if (has_gate) gate.Sum();
+  if (threadIdx.x == 0) factors[chosen] = has_gate ? backend::GateOf(gate.Totals(0).sum) : 1;
+}
+
 // A token has one block for its factors, then blocks for the shared expert, whose weights can be
 // loaded early, and then for each choice. The best choice is the quickest to find, so it goes
 // first.
-template <class Schedule, class T, int kRows>
+template <class Schedule, class Piece, int kRows>
 __global__ __launch_bounds__(kMaxBlockThreads,
-                             16 / kRows) void MixtureGateUp(const MixtureLaunch args) {
-  constexpr int kSize = kVectorSize<T>;
+                             kIsPlain<Piece> ? 16 / kRows
+                                             : 1) void MixtureGateUp(const MixtureLaunch args) {
+  using T = typename Piece::Element;
   constexpr int kColumns = kRows / 2;
   __shared__ BlockChoices choices;
   __shared__ TileTotals<kRows> totals;
   const backend::MixtureParams& p = args.params;
   const int thread = static_cast<int>(threadIdx.x);
-  const int vectors = static_cast<int>(p.width) / kSize;
-  const int chosen = p.routing.chosen;
   const int token = static_cast<int>(blockIdx.x % static_cast<unsigned>(p.tokens));
-  const int tile = static_cast<int>(blockIdx.x / static_cast<unsigned>(p.tokens)) - 1;
-  const int routed_inner = static_cast<int>(p.routed.inner);
-  const int routed_tile = tile - DivideUp(static_cast<int>(p.shared.inner), kColumns);
-  const bool weighs = tile < 0;
-  const bool routed = routed_tile >= 0;
-  const int slot_tiles = DivideUp(routed_inner, kColumns);
-  const int slot = routed ? routed_tile / slot_tiles : chosen;
-  const int column = (routed ? routed_tile - slot * slot_tiles : tile) * kColumns;
-
-  TileRows rows = {static_cast<const uint4*>(p.shared_gate), vectors, 1};
-  if (!weighs) {
-    const backend::ExpertWeights& expert = routed ? p.routed : p.shared;
-    rows = {static_cast<const uint4*>(expert.gate_up) + int64_t{column} * vectors, vectors,
-            static_cast<int>(expert.inner) - column, expert.inner * vectors};
-  }
-  const bool normed = p.norm.kind != ops::NormKind::kNone;
-  const auto* const gains = static_cast<const uint4*>(p.norm.weight);
-  const auto* const x =
-      reinterpret_cast<const uint4*>(static_cast<const T*>(p.x.data) + token * p.x.stride);
-  const float* const logits = p.logits + int64_t{token} * p.routing.experts;
-  const auto logit_of = [logits](int e) { return logits[e]; };
-  const int own = min(thread, vectors - 1);
-  ExpertTile<Schedule, T, kRows> weights;
-  if (!routed && !weighs) weights.Load(rows, true, own);
-  uint4 gain = normed ? Schedule::LoadShared(gains + own) : uint4{};
-  totals.Clear();
+  const int place = static_cast<int>(blockIdx.x / static_cast<unsigned>(p.tokens)) - 1;
   if (thread == 0 && blockIdx.x < kFetchingBlocks && args.upcoming_share > 0) {
     const int64_t start = int64_t{blockIdx.x} * args.upcoming_share;
     CacheAhead<Schedule>::Fetch(static_cast<const char*>(p.upcoming) + start, args.upcoming_share);
   }
+  if (place < 0) return WeighSlots<Schedule, T>(args, token, choices);
+
+  const int routed_inner = static_cast<int>(p.routed.inner);
+  const int routed_place = place - DivideUp(static_cast<int>(p.shared.inner), kColumns);
+  const bool routed = routed_place >= 0;
+  const int inner = routed ? routed_inner : static_cast<int>(p.shared.inner);
+  const int slot_tiles = DivideUp(routed_inner, kColumns);
+  const int slot = routed ? routed_place / slot_tiles : p.routing.chosen;
+  const int column = (routed ? routed_place - slot * slot_tiles : place) * kColumns;
+  const WeightMatrix matrix = routed ? args.routed.gate_up : args.shared.gate_up;
+  RowTile<Schedule, Piece, 1, kRows> tile(matrix, p.norm, p.norm.kind != ops::NormKind::kNone,
+                                          static_cast<int>(p.width), totals);
+  if (!routed) tile.LoadWeights(TileAt<kRows>(0, column, inner, true));
+  tile.LoadGains();
+  totals.Clear();
 
   Schedule::WaitForPrevious();
   Schedule::ReleaseNext();
-  uint4 packed = Schedule::LoadShared(x + own);
-  if (routed || weighs) {
-    choices.Choose<Schedule>(p.routing, logit_of, weighs ? chosen : slot + 1);
-    if (weighs) {
-      float* const factors = args.factors + int64_t{token} * (chosen + 1);
-      WeighExperts(p.routing, logit_of, choices.keys, choices.ids,
-                   thread < kGroupLanes ? factors : nullptr);
-      if (p.shared_gate == nullptr) {
-        if (thread == 0) factors[chosen] = 1;
-        return;
-      }
-    } else {
-      rows.first += 2 * rows.value_offset * choices.ids[slot];
-    }
-    weights.Load(rows, true, own);
+  tile.LoadInput(RowOf<T>(p.x, token));
+  if (routed) {
+    const float* const logits = p.logits + int64_t{token} * p.routing.experts;
+    choices.Choose<Schedule>(
+        p.routing, [logits](int e) { return logits[e]; }, slot + 1);
+    tile.LoadWeights(TileAt<kRows>(2 * inner * choices.ids[slot], column, inner, true));
   }
-
-  // An RMS norm scales the whole row alike, so its scale is applied to the sums.
-  float sums[kRows] = {};
-  float squares = 0;
-  for (int vector = thread; vector < vectors;) {
-    float input[kSize];
-    Unpack<T>(packed, input);
-    if (normed) {
-      float factor[kSize];
-      Unpack<T>(gain, factor);
-#pragma unroll
-      for (int e = 0; e < kSize; ++e) {
-        squares = fmaf(input[e], input[e], squares);
-        input[e] *= factor[e] + p.norm.weight_offset;
-      }
-    }
-    weights.AddTo(sums, input);
-    vector += static_cast<int>(blockDim.x);
-    if (vector >= vectors) break;
-    weights.Load(rows, true, vector);
-    packed = Schedule::LoadShared(x + vector);
-    if (normed) gain = Schedule::LoadShared(gains + vector);
-  }
-  totals.AddSquares(squares);
-  totals.Add(sums);
-  if (thread >= min(kColumns, rows.count)) return;
-
-  const float mean_square = __fdividef(totals.Squares(), static_cast<float>(vectors * kSize));
-  const float scale = normed ? rsqrtf(mean_square + p.norm.epsilon) : 1;
-  const float gate = totals.Of(thread) * scale;
-  if (weighs) {
-    args.factors[int64_t{token} * (chosen + 1) + chosen] = backend::GateOf(gate);
-    return;
-  }
-  const float value = totals.Of(thread + kColumns) * scale;
+  tile.Sum();
+  if (thread >= min(kColumns, inner - column)) return;
+  const ColumnSums sums = tile.Totals(thread);
   static_cast<T*>(
       args.hidden)[int64_t{token} * args.hidden_width + (slot * routed_inner + column + thread)] =
-      FromFloat<T>(backend::Activate(p.activation, gate) * value);
+      FromFloat<T>(backend::Activate(p.activation, sums.sum) * sums.value);
 }
 
 inline constexpr int kDownRows = 8;
 
 // A block makes kDownRows columns of a token. Its slots' matrices lie side by side as one, whose
-// vectors the threads share out.
-template <class Schedule, class T>
-__global__ __launch_bounds__(kMaxBlockThreads, 2) void MixtureDown(const MixtureLaunch args) {
+// pieces the threads share out.
+template <class Schedule, class Piece>
+__global__ __launch_bounds__(kMaxBlockThreads,
+                             kIsPlain<Piece> ? 2 : 1) void MixtureDown(const MixtureLaunch args) {
+  using T = typename Piece::Element;
+  // Plain rows have little to do after the wait, and more use for the registers.
+  using Dot = std::conditional_t<kIsPlain<Piece>, FloatDot<Piece>,
+                                 typename Dots<Schedule>::template Dot<Piece>>;
   constexpr int kRows = kDownRows;
-  constexpr int kSize = kVectorSize<T>;
   __shared__ BlockChoices choices;
   __shared__ TileTotals<kRows> totals;
   Schedule::ReleaseNext();
@@ -175,11 +162,11 @@ __global__ __launch_bounds__(kMaxBlockThreads, 2) void MixtureDown(const Mixture
   const int thread = static_cast<int>(threadIdx.x);
   const int threads = static_cast<int>(blockDim.x);
   const int chosen = p.routing.chosen;
+  const int width = static_cast<int>(p.width);
   const int token = static_cast<int>(blockIdx.x % static_cast<unsigned>(p.tokens));
   const int column = static_cast<int>(blockIdx.x / static_cast<unsigned>(p.tokens)) * kRows;
-  const int columns = static_cast<int>(p.width) - column;
-  const int vectors = args.hidden_width / kSize;
-  const int slot_vectors = static_cast<int>(p.routed.inner) / kSize;
+  const int pieces = args.hidden_width / Piece::kSize;
+  const int slot_pieces = static_cast<int>(p.routed.inner) / Piece::kSize;
 
   // Volatile, since this block has not waited, and its cache may hold an earlier call's.
   const volatile float* const logits = p.logits + int64_t{token} * p.routing.experts;
@@ -187,43 +174,71 @@ __global__ __launch_bounds__(kMaxBlockThreads, 2) void MixtureDown(const Mixture
   choices.Choose<Schedule>(
       p.routing, [logits](int e) { return logits[e]; }, chosen);
 
-  ExpertTile<Schedule, T, kRows> weights;
-  // Returns the vector's slot.
-  const auto load = [&](int vector) {
-    const int slot = min(vector / slot_vectors, chosen);
-    const bool routed = slot < chosen;
-    const int length = routed ? slot_vectors : static_cast<int>(p.shared.inner) / kSize;
-    const int64_t row = (routed ? choices.ids[slot] * p.width : 0) + column;
-    const auto* const matrix = static_cast<const uint4*>(routed ? p.routed.down : p.shared.down);
-    weights.Load({matrix + row * length, length, columns}, false, vector - slot * slot_vectors);
+  const auto matrix_of = [&](int slot) {
+    return slot < chosen ? args.routed.down : args.shared.down;
+  };
+  const auto row_of = [&](int slot, int r) {
+    return (slot < chosen ? choices.ids[slot] * width : 0) + min(column + r, width - 1);
+  };
+  Piece weights[kRows];
+  // Returns the piece's slot. One beyond the end repeats the last, and meets an input of zero.
+  const auto load = [&](int start) {
+    const int piece = min(start + thread, pieces - 1);
+    const int slot = min(piece / slot_pieces, chosen);
+    const WeightMatrix matrix = matrix_of(slot);
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      weights[r].template Load<Schedule>(matrix, row_of(slot, r + OpaqueZero(start)),
+                                         piece - slot * slot_pieces);
+    }
     return slot;
   };
-  int slot = load(min(thread, vectors - 1));
-  const auto* const hidden = static_cast<const uint4*>(args.hidden) + int64_t{token} * vectors;
+  int slot = load(0);
+  const T* const hidden = static_cast<const T*>(args.hidden) + int64_t{token} * args.hidden_width;
   const float* const factors = args.factors + int64_t{token} * (chosen + 1);
-  const bool stores = thread < min(kRows, columns);
+  const bool stores = thread < min(kRows, width - column);
 
   Schedule::WaitForPrevious();
   const backend::EpilogueSpec spec = {ops::Activation::kNone, false, nullptr, p.residual};
   Epilogue<T> epilogue;
   if (stores) epilogue.LoadResidual(spec, token, column + thread);
   float sums[kRows] = {};
-  for (int vector = thread; vector < vectors;) {
-    const uint4 packed = Schedule::LoadShared(hidden + vector);
-    const float factor = factors[slot];
-    float input[kSize];
-    Unpack<T>(packed, input);
+  for (int start = 0;;) {
+    InputPiece<Piece> input = {};
+    if (start + thread < pieces) input.template Load<Schedule>(hidden, start + thread);
+    Dot(input).AddTo(sums, weights, factors[slot]);
+    start += threads;
+    if (start >= pieces) break;
+    slot = load(start);
+  }
 #pragma unroll
-    for (float& element : input) element *= factor;
-    weights.AddTo(sums, input);
-    vector += threads;
-    if (vector < vectors) slot = load(vector);
+  for (float& sum : sums) sum = Dot::Lanes::Counts() ? sum : 0;
+  if constexpr (kIsPacked<Piece>) {
+    float exceptions = 0;
+    for (slot = thread / kRows; slot < chosen + (p.shared.inner > 0 ? 1 : 0);
+         slot += threads / kRows) {
+      PackedRowTail<T, 1> tail;
+      tail.template Load<Schedule>(matrix_of(slot), row_of(slot, thread % kRows));
+      const GainedInput<T> input = {hidden + slot * p.routed.inner};
+      tail.LoadInputs(input);
+      exceptions += factors[slot] * tail.Exceptions(input);
+    }
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) sums[r] += r == thread % kRows ? exceptions : 0;
   }
-  totals.Add(sums);
-  if (stores) {
-    epilogue.Store(spec, totals.Of(thread), 0, p.dtype, p.y.data,
-                   token * p.y.stride + column + thread);
-  }
+  totals.template Add<LaneRun<>>(sums);
+  __syncthreads();
+  if (!stores) return;
+  float total[1];
+  totals.Read({thread}, total);
+  epilogue.Store(spec, total[0], 0, p.dtype, p.y.data, token * p.y.stride + column + thread);
+}
+
+template <bool kEncoded>
+ExpertMatrices MatricesOf(const backend::MixtureParams& p, const backend::ExpertWeights& experts) {
+  if (kEncoded) return {experts.encoded_gate_up, experts.encoded_down};
+  return {PlainMatrix(experts.gate_up, p.dtype, p.width),
+          PlainMatrix(experts.down, p.dtype, experts.inner)};
 }
 
 inline int64_t HiddenWidth(const backend::MixtureParams& p) {
@@ -242,14 +257,26 @@ inline bool FewRepeatedReads(const backend::MixtureParams& p) {
   return pairs <= kMostRepeatedBytes * p.routing.experts / expert_bytes;
 }
 
-template <class Schedule>
+template <class Schedule, bool kEncoded>
 bool AcceptsMixture(const backend::MixtureParams& p, const DeviceProperties& device) {
   const backend::RoutingSpec& routing = p.routing;
+  for (const backend::ExpertWeights* experts : {&p.routed, &p.shared}) {
+    const ExpertMatrices matrices = MatricesOf<kEncoded>(p, *experts);
+    if (experts->inner > 0 && !(Dots<Schedule>::Takes(p.dtype, matrices.gate_up, p.norm) &&
+                                Dots<Schedule>::Takes(p.dtype, matrices.down, {}))) {
+      return false;
+    }
+  }
   return Schedule::RunsOn(device) && p.norm.kind != ops::NormKind::kLayer &&
          RouteKeyCount(routing) <= kMostFusedKeys && routing.chosen <= kMostFusedChoices &&
-         p.tokens * std::max(p.width, HiddenWidth(p)) <= kMostTileVectors &&
-         HasVectorRows(p.dtype, p.width, {p.x}) && HasVectorRows(p.dtype, p.routed.inner, {}) &&
-         HasVectorRows(p.dtype, p.shared.inner, {}) && FewRepeatedReads(p);
+         std::max<int64_t>(p.tokens, routing.experts) * std::max(p.width, 2 * HiddenWidth(p)) <=
+             kMostTileExtent &&
+         p.width <= kMaxBlockThreads * PieceSize(p.dtype, kEncoded) &&
+         p.routed.inner % ((kEncoded ? Dots<Schedule>::kPiecesOfFactor : 1) *
+                           PieceSize(p.dtype, kEncoded)) ==
+             0 &&
+         HasVectorRows(p.dtype, p.width, {p.x}) && HasVectorRows(p.dtype, p.shared.inner, {}) &&
+         FewRepeatedReads(p);
 }
 
 inline size_t HiddenBytes(const backend::MixtureParams& p) {
@@ -260,26 +287,33 @@ inline size_t MixtureScratch(const backend::MixtureParams& p, const DeviceProper
   return HiddenBytes(p) + p.tokens * (p.routing.chosen + 1) * sizeof(float);
 }
 
-template <class Schedule>
+template <class Schedule, bool kEncoded>
 backend::Result LaunchMixture(const backend::MixtureParams& p,
                               const backend::KernelContext& context) {
-  constexpr int kRows = Schedule::kLoadsPerThread;
+  constexpr int kRows = Schedule::kLoadsPerThread / (kEncoded ? 2 : 1);
   auto* const factors =
       reinterpret_cast<float*>(static_cast<char*>(context.scratch) + HiddenBytes(p));
   const size_t share = std::min(p.upcoming_bytes, kMostUpcomingBytes) / kFetchingBlocks;
-  const MixtureLaunch args = {p, context.scratch, factors, static_cast<int>(HiddenWidth(p)),
+  const MixtureLaunch args = {p,
+                              MatricesOf<kEncoded>(p, p.routed),
+                              MatricesOf<kEncoded>(p, p.shared),
+                              PlainMatrix(p.shared_gate, p.dtype, p.width),
+                              context.scratch,
+                              factors,
+                              static_cast<int>(HiddenWidth(p)),
                               static_cast<int>(share - share % sizeof(uint4))};
   const int64_t tiles = 1 + DivideUp<int64_t>(p.shared.inner, kRows / 2) +
                         p.routing.chosen * DivideUp<int64_t>(p.routed.inner, kRows / 2);
-  return VisitFloatType(p.dtype, [&](auto element) {
-    using T = decltype(element);
+  return VisitPiece<Schedule, kEncoded>(p.dtype, args.routed.down, [&](auto piece) {
+    using Piece = decltype(piece);
     const auto launch = [&](auto kernel, int64_t token_blocks, int64_t inputs) {
-      const int threads = TileThreads(inputs / kVectorSize<T>, *context.properties);
-      return Schedule::Launch(kernel, {GridFor(token_blocks * p.tokens), threads}, context.stream,
-                              args);
+      const int threads = TileThreads(inputs / Piece::kSize, *context.properties);
+      LaunchShape shape = {GridFor(token_blocks * p.tokens), threads};
+      shape.split = SharedSplit::kHalf;
+      return Schedule::Launch(kernel, shape, context.stream, args);
     };
-    REPRISE_GPU_TRY(launch(&MixtureGateUp<Schedule, T, kRows>, tiles, p.width));
-    return launch(&MixtureDown<Schedule, T>, DivideUp<int64_t>(p.width, kDownRows),
+    REPRISE_GPU_TRY(launch(&MixtureGateUp<Schedule, Piece, kRows>, tiles, p.width));
+    return launch(&MixtureDown<Schedule, SelfScaled<Piece>>, DivideUp<int64_t>(p.width, kDownRows),
                   args.hidden_width);
   });
 }

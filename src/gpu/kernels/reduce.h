@@ -41,22 +41,37 @@ __device__ __forceinline__ T LaneReduce(T value, Combine combine = {}) {
   return value;
 }
 
-// Sums kCount values over a group for about the price of one: each shuffle halves how many a
-// thread still carries. Lane l gets the total of value l * kCount / kGroupLanes.
-template <int kCount, int kMask = kGroupLanes / 2>
-__device__ __forceinline__ float GroupSums(const float (&values)[kCount], int lane) {
-  if constexpr (kCount == 1) {
-    return LaneReduce<2 * kMask>(values[0]);
-  } else {
-    const bool upper = (lane & kMask) != 0;
-    float kept[kCount / 2];
+// The lanes that hold some sums: here, every one of each aligned run of kLanes. Two that differ in
+// `bit` are a shuffle by Partner(bit) apart.
+template <int kLanes = kGroupLanes>
+struct LaneRun {
+  static constexpr int kHighestBit = kLanes / 2;
+  static constexpr int kLowestBit = 1;
+  __device__ static constexpr int Partner(int bit) { return bit; }
+  __device__ static bool Counts() { return true; }
+};
+
+// Sums kCount values over the Lanes for about the price of one: each shuffle halves how many a
+// thread still carries. Those that end with a total call keep(its index, the total).
+template <class Lanes, int kCount, int kBit = Lanes::kHighestBit, class Keep>
+__device__ __forceinline__ void FoldSums(const float (&values)[kCount], const Keep& keep,
+                                         int first = 0) {
+  if constexpr (kBit < Lanes::kLowestBit) {
 #pragma unroll
-    for (int i = 0; i < kCount / 2; ++i) {
+    for (int i = 0; i < kCount; ++i) {
+      if (Lanes::Counts()) keep(first + i, values[i]);
+    }
+  } else {
+    constexpr int kKept = (kCount + 1) / 2;
+    const bool upper = kCount > 1 && (threadIdx.x & kBit) != 0;
+    float kept[kKept];
+#pragma unroll
+    for (int i = 0; i < kKept; ++i) {
       const float low = values[i];
       const float high = values[i + kCount / 2];
-      kept[i] = (upper ? high : low) + ShuffleXor(upper ? low : high, kMask);
+      kept[i] = (upper ? high : low) + ShuffleXor(upper ? low : high, Lanes::Partner(kBit));
     }
-    return GroupSums<kCount / 2, kMask / 2>(kept, lane);
+    FoldSums<Lanes, kKept, kBit / 2>(kept, keep, first + (upper ? kKept : 0));
   }
 }
 

@@ -7,13 +7,17 @@
 
 namespace reprise::gpu {
 
+// How much of a multiprocessor's memory a kernel and its neighbours need as shared memory. The rest
+// is cache, which loads in flight need. Kernels overlap best if they all ask for the same.
+enum class SharedSplit : uint8_t { kQuarter, kHalf, kAll };
+
 struct LaunchShape {
   unsigned blocks;
   int threads;
   int cluster = 1;          // Consecutive blocks that can reach the first one's shared memory.
   bool overlap = true;      // Whether it may start before the kernel ahead of it ends.
   size_t shared_bytes = 0;  // Dynamic, which only a vendor's own kernels use.
-  bool among_large_blocks = false;  // Whether its neighbours need all the shared memory.
+  SharedSplit split = SharedSplit::kQuarter;  // A block that needs more than this gets kAll.
 };
 
 // The kernels of a decode step are templates over a schedule. This one runs them strictly one after
@@ -35,9 +39,13 @@ struct InOrder {
   __device__ static void ReleaseNext() {}
   __device__ static void WaitForPrevious() {}
   // For data that is read once. The load stays on its side of the wait.
-  __device__ static uint4 LoadStreaming(const uint4* source) { return *source; }
+  template <class Unit>
+  __device__ static Unit LoadStreaming(const Unit* source) {
+    return *source;
+  }
   // The same, for data that other blocks read too.
   __device__ static uint4 LoadShared(const uint4* source) { return *source; }
+  __device__ static uint32_t LoadShared(const uint32_t* source) { return *source; }
   // A hint that whole aligned vectors will be read soon. It may come before the wait.
   __device__ static void Prefetch(const void* /*source*/, int /*bytes*/) {}
   // Before the wait, a guess at an index that may yet change, to aim a Prefetch by. -1: no guess.

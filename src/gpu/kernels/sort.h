@@ -38,8 +38,9 @@ class SortPlan {
   LaunchShape shape() const {
     LaunchShape shape = {static_cast<unsigned>(blocks_), threads_};
     // Only three tiles fit the usual share of a multiprocessor's memory.
-    shape.among_large_blocks =
-        (kind_ == Kind::kSort || kind_ == Kind::kMerge) && blocks_ > 3 * multiprocessors_;
+    if ((kind_ == Kind::kSort || kind_ == Kind::kMerge) && blocks_ > 3 * multiprocessors_) {
+      shape.split = SharedSplit::kAll;
+    }
     return shape;
   }
 

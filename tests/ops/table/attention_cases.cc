@@ -344,15 +344,24 @@ REPRISE_CASES(PagedAttention_ShortChunk, 24) {
   PagedCase(c, shape, {c.Flag("ragged"), rows, {0, rows}}).Run();
 }
 
-// A GPU's blocks shrink as they become more than it runs at once.
-REPRISE_CASES(PagedAttention_Crowd, 24) {
-  HeadShape shape = PickHeads(c, 2);
-  const int64_t blocks = c.on_real_gpu() ? c.OneOf("blocks", {300, 400, 600, 900}) : 12;
+void RunCrowd(Case& c, HeadShape shape, int64_t blocks, int64_t longest) {
   const int64_t sequences = blocks / shape.kv_heads + 1;
-  shape.most_keys = 70 * sequences;
+  shape.most_keys = longest * sequences;
   Batch batch = {false, sequences, std::vector<int64_t>(sequences + 1)};
   std::iota(batch.starts.begin(), batch.starts.end(), 0);
   PagedCase(c, shape, batch).Run();
+}
+
+// A GPU's blocks shrink as they become more than it runs at once.
+REPRISE_CASES(PagedAttention_Crowd, 24) {
+  const HeadShape shape = PickHeads(c, 2);
+  RunCrowd(c, shape, c.on_real_gpu() ? c.OneOf("blocks", {300, 400, 600, 900}) : 12, 70);
+}
+
+// The long ones among many sequences are still split.
+REPRISE_CASES(PagedAttention_LongCrowd, 6) {
+  const HeadShape shape = {c.OneOf("dtype", {DType::kF16, DType::kBf16}), 2, 2, 32, 0, 0};
+  RunCrowd(c, shape, c.on_real_gpu() ? 140 : 2, c.on_standin() ? 200 : 2200);
 }
 
 }  // namespace

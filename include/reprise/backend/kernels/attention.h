@@ -40,6 +40,7 @@ struct AttentionParams {
   const void* key_norm;
   float norm_epsilon, norm_weight_offset, scale;
   bool history_is_settled;
+  bool upcoming_is_encoded = false;
 };
 
 // Whether each sequence has one row.

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "cuda/kernels/overlapped.h"
 #include "cuda/kernels/tensor_core.h"
 
 namespace reprise::gpu {
@@ -31,7 +32,6 @@ class PhaseBarrier {
     }
   }
 
- private:
   __device__ bool HasEnded(unsigned parity) {
     unsigned ended = 0;
     asm volatile(
@@ -42,6 +42,7 @@ class PhaseBarrier {
     return ended != 0;
   }
 
+ private:
   uint64_t state_;
 };
 
@@ -98,6 +99,26 @@ __device__ __forceinline__ void WaitForCluster() {
 // Barrier `id`, from 1 to 15, for `threads` threads of the block.
 __device__ __forceinline__ void MeetAt(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+// The same, for threads that need not wait.
+__device__ __forceinline__ void ArriveAt(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+// Between a barrier's Init and a copy that signals it.
+__device__ __forceinline__ void PublishBarriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+// Starts a copy of whole aligned vectors that are read once.
+__device__ __forceinline__ void StartStreamingCopy(void* shared, const void* global, int bytes,
+                                                   PhaseBarrier& landed) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], "
+      "[%1], %2, [%3], %4;" ::"r"(SharedAddress(shared)),
+      "l"(global), "r"(bytes), "r"(landed.address()), "l"(Overlapped::EvictFirst())
+      : "memory");
 }
 
 // Orders ordinary accesses to shared memory before those of the tensor cores and the copy engine.

@@ -47,6 +47,14 @@ int64_t CountTiles(const GemmProblem& problem, int tile_rows) {
                                        : std::min(rows, rows / tile_rows + problem.groups));
 }
 
+// A step of a narrow model for a large batch. Launches bound it, so it gains more from overlapping
+// them than it loses by reading its weights for several tiles of rows.
+bool IsBoundByLaunches(const backend::MatmulParams& matmul) {
+  return matmul.rows > 32 && matmul.rows <= 128 &&
+         std::min(matmul.inputs, matmul.outputs) <= 1024 &&
+         matmul.inputs * matmul.outputs <= 8 << 20;
+}
+
 // The rules come from timings on an H100.
 GemmPlan PlanGemm(const GemmProblem& problem, const DeviceProperties& device) {
   const int64_t rows = problem.matmul.rows;
@@ -60,7 +68,9 @@ GemmPlan PlanGemm(const GemmProblem& problem, const DeviceProperties& device) {
   }
   for (const int tile_rows : {32, kNarrowTileRows}) {
     const int64_t tiles = CountTiles(problem, tile_rows);
-    if (rows > tile_rows && (tiles > 2 * multiprocessors || rows >= 128)) continue;
+    if (rows > tile_rows &&
+        (tiles > 2 * multiprocessors || (rows >= 128 && !IsBoundByLaunches(problem.matmul))))
+      continue;
     // Clusters do not pack tightly, and must all run at once.
     int bits = 0;
     while (1 << bits < kMostSplits && tiles << (bits + 1) <= multiprocessors * 8 / 5 &&
@@ -140,6 +150,7 @@ bool FitsNorm(const backend::LinearParams& params) {
 bool BeatsBlas(const backend::LinearParams& params, const DeviceProperties& device) {
   const backend::EpilogueSpec& epilogue = params.epilogue;
   if (epilogue.gated) return true;
+  if (params.norm.kind == ops::NormKind::kNone && IsBoundByLaunches(params.matmul)) return true;
   const bool adds = epilogue.residual.data != nullptr;
   const bool needs_pass = params.norm.kind != ops::NormKind::kNone || epilogue.bias != nullptr ||
                           epilogue.activation != ops::Activation::kNone ||
