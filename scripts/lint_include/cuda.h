@@ -79,7 +79,9 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, int type, int rank, void* data
                                 int swizzle, int promotion, int fill);
 
 #define __grid_constant__
+#define __maxnreg__(count)
 size_t __cvta_generic_to_shared(const void* data);
+unsigned __byte_perm(unsigned low, unsigned high, unsigned selector);
 float __fmul_rn(float a, float b);
 int __any_sync(unsigned mask, int predicate);
 int __reduce_min_sync(unsigned mask, int value);
