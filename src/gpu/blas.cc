@@ -98,8 +98,9 @@ backend::Result LaunchInt8Blas(const backend::MatmulParams& p,
   };
   backend::Result result = multiply(0, p.outputs / kInt8Step * kInt8Step);
   // The last few overlap the others, and write the same sums there.
-  if (result.ok() && p.outputs % kInt8Step != 0)
+  if (result.ok() && p.outputs % kInt8Step != 0) {
     result = multiply(p.outputs - kInt8Step, kInt8Step);
+  }
   return result.code == Code::kUnsupported ? LaunchTiledInt8Matmul(p, context) : result;
 }
 

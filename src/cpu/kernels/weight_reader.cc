@@ -210,10 +210,12 @@ const WeightReader& ChooseReader(DType dtype, ops::WeightFormat format,
 #if HWY_TARGET == HWY_AVX3
   if (bf16_pairs && dtype == DType::kBf16) {
     if (format == WeightFormat::kPacked) return ReaderOf<PackedDecoder<PairedProduct>>(one_row);
-    if (format == WeightFormat::kInt8)
+    if (format == WeightFormat::kInt8) {
       return ReaderOf<AffineDecoder<8>, RoundedDecoder<8>>(one_row);
-    if (format == WeightFormat::kInt4)
+    }
+    if (format == WeightFormat::kInt4) {
       return ReaderOf<PairedInt4Decoder, RoundedDecoder<4>>(one_row);
+    }
     // An odd row's last pair would reach into the next row.
     return inputs % 2 == 0 ? PlainReader<PairedProduct>::kReader<true>
                            : PlainReader<PairedProduct>::kReader<false>;

@@ -177,8 +177,9 @@ class WarpHeads {
     }
     unsigned packed[2 * kTiles];
 #pragma unroll
-    for (int i = 0; i < 2 * kTiles; ++i)
+    for (int i = 0; i < 2 * kTiles; ++i) {
       packed[i] = TransposeFragment(PackPair<T>(weights[i][0], weights[i][1]));
+    }
 #pragma unroll
     for (int m = 0; m < kHeadSize / 16; ++m) {
 #pragma unroll
@@ -200,8 +201,9 @@ class WarpHeads {
     for (int i = 0; i < 2; ++i) {
       const int head = lane_ % 4 * 2 + i;
 #pragma unroll
-      for (int m = 0; m < kHeadSize / 8; ++m)
+      for (int m = 0; m < kHeadSize / 8; ++m) {
         heads.sums[head][8 * m + lane_ / 4] = sums_[m / 2][m % 2 * 2 + i];
+      }
       if (lane_ >= 4) continue;
       heads.peaks[head] = peaks_[i];
       heads.totals[head] = spoilt ? NotANumber() : totals[i];
@@ -212,8 +214,9 @@ class WarpHeads {
   template <class Combine>
   __device__ __forceinline__ static float OverPositions(float value, Combine combine) {
 #pragma unroll
-    for (int mask = 4; mask < kGroupLanes; mask *= 2)
+    for (int mask = 4; mask < kGroupLanes; mask *= 2) {
       value = combine(value, ShuffleXor(value, mask));
+    }
     return value;
   }
 

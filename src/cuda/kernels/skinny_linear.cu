@@ -219,8 +219,9 @@ backend::Result LaunchSkinnyRows(const LinearLaunch& launch,
   shape.split = SplitFor(matmul);
   auto kernel = &SkinnyLinear<Piece, kRows, kLoads, false>;
   if constexpr (std::is_same_v<typename Piece::Element, BFloat16>) {
-    if (launch.params.norm.kind != ops::NormKind::kNone)
+    if (launch.params.norm.kind != ops::NormKind::kNone) {
       kernel = &SkinnyLinear<Piece, kRows, kLoads, true>;
+    }
   }
   return Overlapped::Launch(kernel, shape, context.stream, launch);
 }

@@ -61,8 +61,9 @@ class TensorDot {
         MultiplyRows<T>(products, PairsOf(rows[r], i), PairsOf(rows[r + 1], i), x_.vectors[i]);
       }
 #pragma unroll
-      for (int i = 0; i < 2; ++i)
+      for (int i = 0; i < 2; ++i) {
         sums[r + i] += Diagonal(products + 2 * i) * (rows[r + i].scale() * factor * growth_);
+      }
     }
   }
 

@@ -194,8 +194,9 @@ absl::Status WeightReader::FillPart(StreamView stream, const WeightPart& part, b
     });
   }
   REPRISE_ASSIGN_OR_RETURN(const StoredTensor stored, checkpoint_.Find(part.name));
-  if (transposed)
+  if (transposed) {
     return FillTransposed(stream, stored, part.StoredRow(first_row), part.columns.first, rows);
+  }
   const size_t element = SizeOf(stored.dtype);
   const size_t row_bytes = part.columns.count * element;
   const size_t stride = part.columns.whole * element;

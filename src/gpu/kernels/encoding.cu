@@ -60,8 +60,9 @@ __global__ __launch_bounds__(kCodingThreads) void PackRows(const backend::Encode
     }
     if (thread == kCodingThreads - 1) {
       row.side[0] = backend::PackedHeader(window, end);
-      if (static_cast<int>(end) > *p.most_exceptions)
+      if (static_cast<int>(end) > *p.most_exceptions) {
         atomicMax(p.most_exceptions, static_cast<int>(end));
+      }
     }
   }
 }

@@ -128,8 +128,9 @@ backend::Result LaunchPlainTile(const LinearLaunch& launch, const backend::Kerne
     }
     return LaunchTile<Schedule, Piece, 1, kTile>(launch, context);
   }
-  if (pieces <= 2 * kMaxBlockThreads)
+  if (pieces <= 2 * kMaxBlockThreads) {
     return LaunchTile<Schedule, Piece, 2, kTile / 2>(launch, context);
+  }
   if (pieces <= 4 * kMaxBlockThreads) return LaunchTile<Schedule, Piece, 4, 2>(launch, context);
   if (pieces <= 8 * kMaxBlockThreads) return LaunchTile<Schedule, Piece, 8, 2>(launch, context);
   return LaunchTile<Schedule, Piece, 1, 4, /*kLong=*/true>(launch, context);

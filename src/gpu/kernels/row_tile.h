@@ -125,8 +125,9 @@ class RowTile {
 
   __device__ __forceinline__ void LoadWeights(const TileRows& rows) {
     rows_ = rows;
-    if (kIsPacked<Piece> && HasTail())
+    if (kIsPacked<Piece> && HasTail()) {
       tail_.template Load<Schedule>(matrix_, rows.At<kRows>(TailRow()));
+    }
     LoadPieces(0);
   }
 
@@ -170,8 +171,9 @@ class RowTile {
       LoadGains(start);
       LoadInput(x_, start);
     }
-    if (kIsPacked<Piece> && HasTail())
+    if (kIsPacked<Piece> && HasTail()) {
       totals_.SetTail(TailRow(), tail_.scale(), tail_.Exceptions(input));
+    }
     totals_.template Add<typename Dot::Lanes>(sums);
     if (normed_) totals_.template Add<typename Dot::Lanes, 1>({squares}, kRows);
     __syncthreads();
@@ -183,8 +185,9 @@ class RowTile {
     float totals[3];
     totals_.Read(rows, totals);
 #pragma unroll
-    for (int i = 0; kIsPacked<Piece> && i < 2; ++i)
+    for (int i = 0; kIsPacked<Piece> && i < 2; ++i) {
       totals[i] = totals_.WithTail(rows[i], totals[i]);
+    }
     const auto inputs = static_cast<float>(pieces_ * Piece::kSize);
     const float scale = normed_ ? rsqrtf(__fdividef(totals[2], inputs) + norm_.epsilon) : 1;
     return {totals[0] * scale, totals[1] * scale};

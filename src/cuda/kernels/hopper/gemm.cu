@@ -69,8 +69,9 @@ GemmPlan PlanGemm(const GemmProblem& problem, const DeviceProperties& device) {
   for (const int tile_rows : {32, kNarrowTileRows}) {
     const int64_t tiles = CountTiles(problem, tile_rows);
     if (rows > tile_rows &&
-        (tiles > 2 * multiprocessors || (rows >= 128 && !IsBoundByLaunches(problem.matmul))))
+        (tiles > 2 * multiprocessors || (rows >= 128 && !IsBoundByLaunches(problem.matmul)))) {
       continue;
+    }
     // Clusters do not pack tightly, and must all run at once.
     int bits = 0;
     while (1 << bits < kMostSplits && tiles << (bits + 1) <= multiprocessors * 8 / 5 &&

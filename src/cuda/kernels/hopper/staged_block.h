@@ -194,8 +194,9 @@ class StagedBlock {
         at += 4;
       } while (at < launch_.team);
 #pragma unroll
-      for (int i = 0; kIsPacked<Piece> && i < 2; ++i)
+      for (int i = 0; kIsPacked<Piece> && i < 2; ++i) {
         totals[i] = fmaf(totals[i], scales[i], exceptions[i]);
+      }
       // An RMS norm scales the whole row alike, so its scale is applied to the sums.
       const float scale =
           kNorm ? rsqrtf(fmaf(totals[2], launch_.inverse_inputs, params_.norm.epsilon)) : 1;

@@ -132,8 +132,9 @@ backend::Result LaunchStagedTile(const StagedPlan& plan, void* stream) {
 
 bool AcceptsStagedLinear(const backend::LinearParams& params, const DeviceProperties& device) {
   if (!HasWarpgroups(device) || params.matmul.inputs > 1 << 15 ||
-      !AcceptsMatrixVector<Overlapped>(LinearOn<true>(params), device))
+      !AcceptsMatrixVector<Overlapped>(LinearOn<true>(params), device)) {
     return false;
+  }
   const auto [launch, tile, shape] = PlanStaged(params, device);
   // The copy engine moves whole vectors of side words.
   const int side_words = params.matmul.encoded.side_words;
@@ -150,8 +151,9 @@ backend::Result LaunchStagedLinear(const backend::LinearParams& params,
     constexpr bool kPacked = kIsPacked<decltype(piece)>;
     using Piece = std::conditional_t<kPacked, PackedPiece<1>, decltype(piece)>;
     if (plan.tile.rows == 8) return LaunchStagedTile<Piece, 1, 8>(plan, context.stream);
-    if (plan.tile.rows == 2)
+    if (plan.tile.rows == 2) {
       return LaunchStagedTile < Piece, kPacked ? 4 : 2, 2 > (plan, context.stream);
+    }
     if (plan.tile.loads == 1) return LaunchStagedTile<Piece, 1, 4>(plan, context.stream);
     return LaunchStagedTile < Piece, kPacked ? 2 : 1, 4 > (plan, context.stream);
   });
