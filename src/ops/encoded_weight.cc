@@ -30,11 +30,17 @@ const backend::Kernel<backend::LinearParams>* FindEncodedLinear(
   const backend::Kernels& kernels = loaded.kernels;
   const auto* kernel =
       FindKernel(kernels, &backend::KernelTable::encoded_linear, params, loaded.properties);
-  const bool plain_is_tuned =
-      kernel == &kernels.portable.encoded_linear && params.matmul.weight != nullptr &&
-      FindKernel(kernels, &backend::KernelTable::linear, params, loaded.properties) ==
-          &kernels.tuned.linear;
-  return plain_is_tuned ? nullptr : kernel;
+  if (kernel != &kernels.portable.encoded_linear) return kernel;
+  if (params.matmul.weight != nullptr && FindKernel(kernels, &backend::KernelTable::linear, params,
+                                                    loaded.properties) == &kernels.tuned.linear) {
+    return nullptr;
+  }
+  // A norm of its own costs less than losing the tuned product.
+  const backend::LinearParams without_norm = {params.matmul, {}, params.epilogue};
+  return FindKernel(kernels, &backend::KernelTable::encoded_linear, without_norm,
+                    loaded.properties) == kernel
+             ? kernel
+             : nullptr;
 }
 
 int64_t DecodedSlabRows(DType dtype, int64_t rows, int64_t inputs) {

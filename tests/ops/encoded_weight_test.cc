@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <thread>
 
 #include "absl/strings/match.h"
 #include "ops/harness.h"
@@ -358,6 +359,26 @@ TEST_F(EncodedWeights, NoneIsMadeInACapture) {
     EXPECT_ERROR(Graph::Capture(stream(), make), Code::kNotAllowedInCapture, "beforehand");
   }
   EXPECT_EQ(plain.format(), WeightFormat::kPlain);
+}
+
+// On an H100 these two share a kernel, and need different amounts of shared memory.
+TEST_F(EncodedWeights, ThreadsMultiplyMatricesOfDifferentSizes) {
+  constexpr int64_t kInputs = 2048;
+  const bool tuned = device().Supports(Feature::kDependentLaunch);
+  const auto multiply = [&](int64_t outputs) {
+    const Stream own = ValueOf(Stream::Create(device()));
+    const Tensor values = ValueOf(Tensor::Allocate(own, DType::kBf16, {outputs, kInputs}));
+    ASSERT_OK(Fill(own, values.memory(), 0));
+    const ops::Weight weight = ValueOf(ops::Weight::Encode(own, values, {WeightFormat::kPacked}));
+    const Tensor y = ValueOf(Tensor::Allocate(own, DType::kBf16, {1, outputs}));
+    for (int i = 0; i < (tuned ? 20000 : 2); ++i) {
+      ASSERT_OK(ops::Linear(own, y, values.view().Slice(0, 0, 1), weight));
+    }
+    ASSERT_OK(own.Synchronize());
+  };
+  std::thread other(multiply, tuned ? 2048 : 4);
+  multiply(tuned ? 4096 : 8);
+  other.join();
 }
 
 TEST_F(EncodedWeights, GraphsSurviveAnAddedCopyAndGoStaleWithTheWeight) {

@@ -30,6 +30,9 @@ int PaddedHeadSize(int head_size) { return head_size <= 64 ? 64 : head_size <= 1
 
 // Compute capability 12 allows a block only 99 KiB of shared memory.
 bool HasRoomForLargeBlocks(const DeviceProperties& device) { return device.architecture < 120; }
+int MostWarps(const DeviceProperties& device) {
+  return HasRoomForLargeBlocks(device) ? kMaxWarps : kMaxWarps - 1;
+}
 
 // What one block leaves for the block that merges a split context.
 template <int kHeadSize>
@@ -418,8 +421,7 @@ DecodeLaunch PlanDecode(const backend::AttentionParams& params, const DeviceProp
   const int parts = DivideUp(params.heads / params.kv_heads, kMaxGroup);
   const int tasks = params.sequences * params.kv_heads * parts;
   // A block that has a multiprocessor to itself can hold longer runs, and so needs fewer splits.
-  const bool roomy = HasRoomForLargeBlocks(device);
-  const bool alone = roomy && tasks <= device.multiprocessors;
+  const bool alone = HasRoomForLargeBlocks(device) && tasks <= device.multiprocessors;
   const int run = params.head_size <= (alone ? 128 : 64) ? 32 : 16;
   const int context = std::min(params.position_limit, params.window);
   int span = kMaxWarps * run;
@@ -432,7 +434,7 @@ DecodeLaunch PlanDecode(const backend::AttentionParams& params, const DeviceProp
   // Blocks have little to do, so they shrink until all run at once.
   const int warps = std::clamp(
       (params.head_size <= 128 ? kResidentWarps : 8) / DivideUp(tasks, device.multiprocessors), 1,
-      roomy ? kMaxWarps : kMaxWarps - 1);
+      MostWarps(device));
 
   return {params, nullptr, std::max(splits, 1), span, warps, run, parts};
 }
@@ -469,8 +471,11 @@ backend::Result LaunchGroupedDecode(const backend::AttentionParams& params,
       const auto start = [&](auto run) {
         LaunchShape shape = {BlocksOf(launch), launch.warps * kGroupLanes};
         using Shared = DecodeShared<T, size.value, run.value>;
-        shape.shared_bytes =
-            sizeof(Shared) - (kMaxWarps - launch.warps) * sizeof(typename Shared::Warp);
+        const auto bytes_for = [](int warps) {
+          return sizeof(Shared) - (kMaxWarps - warps) * sizeof(typename Shared::Warp);
+        };
+        shape.shared_bytes = bytes_for(launch.warps);
+        shape.most_shared_bytes = bytes_for(MostWarps(*context.properties));
         // As the products around it, whose kernels depend on their rows and format.
         shape.split =
             params.sequences > kSkinnyRows || (params.sequences <= 2 && params.upcoming_is_encoded)

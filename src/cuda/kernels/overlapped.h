@@ -2,6 +2,7 @@
 #ifndef REPRISE_CUDA_KERNELS_OVERLAPPED_H_
 #define REPRISE_CUDA_KERNELS_OVERLAPPED_H_
 
+#include <algorithm>
 #include <cstdint>
 
 #include "gpu/kernels/schedule.h"
@@ -24,9 +25,9 @@ struct Overlapped {
                                 const Args& args) {
     // With static memory, it may pass the usual limit.
     if (shape.shared_bytes > size_t{32} << 10) {
-      REPRISE_GPU_TRY(REPRISE_GPU_CALL(FuncSetAttribute, kernel,
-                                       cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                       static_cast<int>(shape.shared_bytes)));
+      REPRISE_GPU_TRY(REPRISE_GPU_CALL(
+          FuncSetAttribute, kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+          static_cast<int>(std::max(shape.shared_bytes, shape.most_shared_bytes))));
     }
     cudaLaunchAttribute attributes[3] = {};
     cudaLaunchConfig_t config = {dim3(shape.blocks), dim3(shape.threads),

@@ -18,6 +18,9 @@ struct LaunchShape {
   bool overlap = true;      // Whether it may start before the kernel ahead of it ends.
   size_t shared_bytes = 0;  // Dynamic, which only a vendor's own kernels use.
   SharedSplit split = SharedSplit::kQuarter;  // A block that needs more than this gets kAll.
+  // The most, where shared_bytes varies. That limit is the kernel's, which other threads launch
+  // too.
+  size_t most_shared_bytes = 0;
 };
 
 // The kernels of a decode step are templates over a schedule. This one runs them strictly one after

@@ -271,6 +271,7 @@ std::optional<backend::Result> TryClusterRows(const Operator& op, DType dtype, c
   LaunchShape shape = {static_cast<unsigned>(cut.rows * cluster),
                        segment > kMostHeld / 2 ? kMaxBlockThreads : kMaxBlockThreads / 2, cluster};
   shape.shared_bytes = std::min(segment, kMostHeld) * sizeof(uint4);
+  shape.most_shared_bytes = kMostHeld * sizeof(uint4);
   shape.split = SharedSplit::kAll;
   const auto kernel = VisitFloatType(
       dtype, [](auto element) { return &RescaleClusterRows<Operator, decltype(element)>; });

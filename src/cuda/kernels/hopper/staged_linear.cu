@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kOtherWarps = 2;  // That copy, and finish.
 constexpr int kMostTeam = 32 - kOtherWarps;
-constexpr int kMostSharedBytes = 226 << 10;
+constexpr int kMostSharedBytes = 225 << 10;
 
 template <class Piece, int kLoads, int kRows, bool kNorm>
 __global__ __maxnreg__(64) void StagedLinear(const __grid_constant__ StagedLaunch launch) {
@@ -116,6 +116,7 @@ StagedPlan PlanStaged(const backend::LinearParams& params, const DevicePropertie
   shape.shared_bytes = std::max<size_t>(
       launch.sums_offset + sizeof(float) * (stages * tile.rows + 1) * launch.sums_stride,
       budget.least_kib << 10);
+  shape.most_shared_bytes = kMostSharedBytes;
   shape.split = SharedSplit::kAll;
   return {launch, tile, shape};
 }
