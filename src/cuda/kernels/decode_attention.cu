@@ -66,6 +66,10 @@ struct DecodeShared {
     Row values[kRun];
   };
 
+  static size_t BytesFor(int count) {
+    return sizeof(DecodeShared) - (kMaxWarps - count) * sizeof(Warp);
+  }
+
   alignas(16) Row queries[kMaxGroup];
   union alignas(16) Warp {
     Run run;
@@ -471,11 +475,8 @@ backend::Result LaunchGroupedDecode(const backend::AttentionParams& params,
       const auto start = [&](auto run) {
         LaunchShape shape = {BlocksOf(launch), launch.warps * kGroupLanes};
         using Shared = DecodeShared<T, size.value, run.value>;
-        const auto bytes_for = [](int warps) {
-          return sizeof(Shared) - (kMaxWarps - warps) * sizeof(typename Shared::Warp);
-        };
-        shape.shared_bytes = bytes_for(launch.warps);
-        shape.most_shared_bytes = bytes_for(MostWarps(*context.properties));
+        shape.shared_bytes = Shared::BytesFor(launch.warps);
+        shape.most_shared_bytes = Shared::BytesFor(MostWarps(*context.properties));
         // As the products around it, whose kernels depend on their rows and format.
         shape.split =
             params.sequences > kSkinnyRows || (params.sequences <= 2 && params.upcoming_is_encoded)
