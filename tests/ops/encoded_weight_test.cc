@@ -364,9 +364,9 @@ TEST_F(EncodedWeights, NoneIsMadeInACapture) {
 // On an H100 these two share a kernel, and need different amounts of shared memory.
 TEST_F(EncodedWeights, ThreadsMultiplyMatricesOfDifferentSizes) {
   constexpr int64_t kInputs = 2048;
-  const bool tuned = device().Supports(Feature::kDependentLaunch);
+  const bool tuned = TestDevice().Supports(Feature::kDependentLaunch);
   const auto multiply = [&](int64_t outputs) {
-    const Stream own = ValueOf(Stream::Create(device()));
+    const Stream own = ValueOf(Stream::Create(TestDevice()));
     const Tensor values = ValueOf(Tensor::Allocate(own, DType::kBf16, {outputs, kInputs}));
     ASSERT_OK(Fill(own, values.memory(), 0));
     const ops::Weight weight = ValueOf(ops::Weight::Encode(own, values, {WeightFormat::kPacked}));
