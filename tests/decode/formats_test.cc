@@ -117,6 +117,10 @@ TEST(Formats, A27BModelFitsA32GbCardOnceRounded) {
   const decode::ModelConfig config = {"llama", 248320, 5120, 17408, 64, 24, 4, 256, 8192};
   const size_t available = size_t{31} << 30;
   EXPECT_ERROR(PlanWithin(available, config, {}), Code::kOutOfMemory, "use int8 or int4 weights");
+  EXPECT_ERROR(PlanWithin(available / 2, config, WeightFormat::kInt8), Code::kOutOfMemory,
+               "use int4 weights");
+  EXPECT_ERROR(PlanWithin(available / 4, config, WeightFormat::kInt4), Code::kOutOfMemory,
+               "use a smaller model");
   for (const WeightFormat format : {WeightFormat::kInt8, WeightFormat::kInt4}) {
     const decode::MemoryPlan plan = ValueOf(PlanWithin(available, config, format));
     EXPECT_GE(plan.kv_pages, decode::PagesFor(8192));

@@ -231,17 +231,26 @@ void PlanPackedCopy(Device device, const ModelConfig& config, const std::vector<
   plan.weight_bytes += bytes;
 }
 
-absl::Status CheckPlanFits(Device device, const ModelOptions& options, const MemoryPlan& plan,
-                           size_t available) {
-  if (plan.total_bytes() <= available) return absl::OkStatus();
-  const char* advice = "use a smaller model, or a device with more memory free";
-  if (plan.weight_bytes < available) {
-    advice = "lower max_context, kv_memory or the batch size";
-  } else if (plan.dtype == DType::kF32) {
-    advice = "use dtype bf16, a smaller model, or a device with more memory free";
-  } else if (options.weights != WeightFormat::kInt4) {
-    advice = "use int8 or int4 weights, a smaller model, or a device with more memory free";
+// The option that would shrink the layers' weights, if any would. A checkpoint's codes stay.
+const char* SmallerWeights(const std::vector<WeightSpec>& specs, const ModelOptions& options) {
+  if (options.weights == WeightFormat::kInt4 ||
+      std::all_of(specs.begin(), specs.end(), [](const WeightSpec& spec) {
+        return spec.role != WeightRole::kProjection || spec.keeps_codes;
+      })) {
+    return "";
   }
+  if (options.weights == WeightFormat::kInt8) return "int4 weights, ";
+  return options.dtype == DType::kF32 ? "dtype bf16, " : "int8 or int4 weights, ";
+}
+
+absl::Status CheckPlanFits(Device device, const std::vector<WeightSpec>& specs,
+                           const ModelOptions& options, const MemoryPlan& plan, size_t available) {
+  if (plan.total_bytes() <= available) return absl::OkStatus();
+  const std::string advice =
+      plan.weight_bytes < available
+          ? "lower max_context, kv_memory or the batch size"
+          : absl::StrCat("use ", SmallerWeights(specs, options),
+                         "a smaller model, or a device with more memory free");
   const std::string states =
       plan.state_bytes == 0 ? "" : absl::StrCat(", recurrent states ", plan.state_bytes);
   return Error(Code::kOutOfMemory, "the model needs ", DescribeBytes(plan.total_bytes()), " but ",
@@ -271,7 +280,7 @@ absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
   REPRISE_ASSIGN_OR_RETURN(const int64_t most_pages, PlanSequences(config, options, plan));
   PlanPasses(device, config, specs, options.prefill_chunk, most_pages, available, plan);
   if (split) plan.working_bytes += CollectiveBytes(config, plan);
-  REPRISE_RETURN_IF_ERROR(CheckPlanFits(device, options, plan, available));
+  REPRISE_RETURN_IF_ERROR(CheckPlanFits(device, specs, options, plan, available));
   GrowKvCache(device, most_pages, available, plan);
   if (!options.weights && !device.Supports(Feature::kHostAddressable)) {
     PlanPackedCopy(device, config, specs, available, plan);
