@@ -168,6 +168,8 @@ TEST(Quantised, FaultyTensorsAreNamed) {
                Code::kBadFile, "g_idx");
   EXPECT_ERROR(load({}, [](StoredTensors& all) { all.Find("lm_head.g_idx").bytes[0] = 9; }),
                Code::kBadFile, "g_idx");
+  EXPECT_ERROR(load({}, [](StoredTensors& all) { all.Find("lm_head.g_idx").bytes[0] = 1; }),
+               Code::kUnsupported, "check its g_idx");
   EXPECT_ERROR(
       load({}, [](StoredTensors& all) { all.Add("lm_head.qweight", all.Find("lm_head.qzeros")); }),
       Code::kBadFile, "lm_head.qweight is [4, 33]");
