@@ -126,15 +126,17 @@ void ModelFlags::NoteWeights(const decode::Model& model) const {
   }
   if (const size_t bytes = model.plan().widened_bytes; bytes != 0) {
     PrintNote(absl::StrFormat(
-        "note: %.1f MB of quantised weights are held as plain ones, since modules that share a "
-        "matrix are quantised differently; --weights int8 or int4 rounds them again",
+        "note: %.1f MB of quantised weights are held as plain ones, since their modules are "
+        "quantised differently, or their order or split does not suit codes; --weights int8 or "
+        "int4 rounds them again",
         bytes / 1e6));
   }
   if (const size_t bytes = model.plan().packed_copy_bytes; bytes != 0) {
+    // Plain weights would turn a checkpoint's codes into several times their bytes.
     PrintNote(absl::StrFormat(
         "note: keeping a lossless packed copy of the weights (%.1f MB), which small batches read "
-        "faster; --weights plain or packed keeps one copy",
-        bytes / 1e6));
+        "faster; --weights %s keeps one copy",
+        bytes / 1e6, model.config().quantisation ? "packed" : "plain or packed"));
   }
 }
 
