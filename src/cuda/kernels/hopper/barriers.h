@@ -101,11 +101,6 @@ __device__ __forceinline__ void MeetAt(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-// The same, for threads that need not wait.
-__device__ __forceinline__ void ArriveAt(int id, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
-}
-
 // Between a barrier's Init and a copy that signals it.
 __device__ __forceinline__ void PublishBarriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");

@@ -46,21 +46,29 @@ class StagedBlock {
   __device__ __forceinline__ StagedBlock(const StagedLaunch& launch, StagedSignals& signals)
       : launch_(launch), params_(launch.linear.params), signals_(signals) {}
 
-  __device__ __forceinline__ void Copy() const {
-    const int lane = Lane();
-    if (lane < launch_.slots) {
-      signals_.filled[lane].Init(1);
-      signals_.emptied[lane].Init(launch_.team);
+  // Every thread calls it, before its warp takes one of the three jobs below.
+  __device__ __forceinline__ void Prepare() const {
+    const int thread = static_cast<int>(threadIdx.x);
+    if (thread < launch_.slots) {
+      signals_.filled[thread].Init(1);
+      signals_.emptied[thread].Init(launch_.team);
     }
-    if (const int rest = columns_ - lane * kGroupLanes; lane < kMostBatches && rest > 0) {
-      signals_.summed[lane].Init(launch_.team * DivideUp(min(rest, kGroupLanes), kRows)
-                                 << gate_bits_);
+    if (const int rest = columns_ - thread * kGroupLanes; thread < kMostBatches && rest > 0) {
+      signals_.summed[thread].Init(launch_.team * DivideUp(min(rest, kGroupLanes), kRows)
+                                   << gate_bits_);
     }
-    if (lane == 0) signals_.has_input = false;
+    if (thread == 0) signals_.has_input = false;
     PublishBarriers();
-    __syncwarp();
-    ArriveAt(1, static_cast<int>(blockDim.x));
-    if (lane != 0) return;
+    // Sums are read in fours.
+    for (int row = thread - 1; launch_.team % 4 != 0 && row < stages_ * kRows;
+         row += static_cast<int>(blockDim.x)) {
+      *reinterpret_cast<float4*>(SumsOf(row) + launch_.sums_stride - 4) = {};
+    }
+    __syncthreads();
+  }
+
+  __device__ __forceinline__ void Copy() const {
+    if (Lane() != 0) return;
     const WeightMatrix& matrix = launch_.linear.matrix;
     int slot = 0;
     unsigned parity = 1;
@@ -104,7 +112,7 @@ class StagedBlock {
       pieces[i] = min(own(i), launch_.pieces - 1);
       if (kNorm) gains[i].template Load<Overlapped>(params_.norm.weight, pieces[i]);
     }
-    MeetAt(1, static_cast<int>(blockDim.x));
+
     Overlapped::WaitForPrevious();
     InputPiece<Piece> inputs[kLoads] = {};
 #pragma unroll
@@ -149,10 +157,6 @@ class StagedBlock {
 
   // A lane for each column of a batch.
   __device__ __forceinline__ void Finish() const {
-    for (int row = Lane() - 1; launch_.team % 4 != 0 && row < stages_ * kRows; row += kGroupLanes) {
-      *reinterpret_cast<float4*>(SumsOf(row) + launch_.sums_stride - 4) = {};
-    }
-    MeetAt(1, static_cast<int>(blockDim.x));
 #pragma unroll 1
     for (int first = 0; first < columns_; first += kGroupLanes) {
       const int own = min(first + Lane(), columns_ - 1);

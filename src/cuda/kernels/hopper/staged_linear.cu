@@ -21,6 +21,7 @@ __global__ __maxnreg__(64) void StagedLinear(const __grid_constant__ StagedLaunc
   __shared__ StagedSignals signals;
   Overlapped::ReleaseNext();
   const StagedBlock<Piece, kLoads, kRows, kNorm> block(launch, signals);
+  block.Prepare();
   const int warp = __shfl_sync(~0U, static_cast<int>(threadIdx.x) / kGroupLanes, 0) - kOtherWarps;
   if (warp == -2) {
     block.Copy();
