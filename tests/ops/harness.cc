@@ -198,10 +198,15 @@ void Matrix::Write(const Numbers& values) const {
 }
 
 Numbers Matrix::Read() const {
+  Numbers values = Peek();
+  results_digest = results_digest * 31 +
+                   std::hash<std::string_view>()({reinterpret_cast<const char*>(values.data()),
+                                                  values.size() * sizeof(values[0])});
+  return values;
+}
+
+Numbers Matrix::Peek() const {
   std::vector<uint8_t> bytes = Save();
-  results_digest =
-      results_digest * 31 +
-      std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   Numbers values(view_.elements());
   int64_t index = 0;
   ForEachOffset([&](size_t offset) {

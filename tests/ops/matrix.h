@@ -63,6 +63,9 @@ class Matrix {
   void Write(const Numbers& values) const;
   // Fails the test if a canary has changed.
   Numbers Read() const;
+  // The same, left out of the digest that compares thread counts: for values that no contract
+  // fixes.
+  Numbers Peek() const;
 
   // All the bytes, canaries included.
   std::vector<uint8_t> Save() const;

@@ -100,9 +100,9 @@ TEST_F(RecurrentTest, StaysInRangeWhateverTheRowStartsHold) {
     args.batch.slots = slots.Vector();
     args.batch.row_starts = starts.Vector();
     EXPECT_OK(ops::GatedDeltaNet(stream(), out_, args));
-    // Reading checks the canaries.
-    out_.Read();
-    pool_.Read();
+    // Such sequences share rows, so only the canaries can be checked.
+    out_.Peek();
+    pool_.Peek();
   }
 }
 
@@ -195,7 +195,7 @@ TEST_F(RecurrentTest, ACallThatRunsOutOfMemoryChangesNoState) {
   int failures = 0;
   for (absl::Status status; !(status = ops::GatedDeltaNet(stream(), out, args)).ok(); ++failures) {
     ASSERT_EQ(CodeOf(status), Code::kOutOfMemory) << status;
-    ASSERT_TRUE(Matches(inputs.Read(), before));
+    ASSERT_TRUE(Matches(inputs.Peek(), before));  // As often as the threads' scratch takes.
     ASSERT_FALSE(ballast.empty());
     ballast.pop_back();
   }

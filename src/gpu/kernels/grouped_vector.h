@@ -55,7 +55,7 @@ __global__ __launch_bounds__(kMaxBlockThreads) void GroupedVector(const GroupedL
   tile.Sum();
   if (thread >= min(columns, width - column)) return;
   const ColumnSums sums = tile.Totals(thread);
-Epilogue<T>().Store({p.activation, p.gated, nullptr, {}}, sums.sum, sums.value, p.dtype, p.y.data,
+  Epilogue<T>().Store({p.activation, p.gated, nullptr, {}}, sums.sum, sums.value, p.dtype, p.y.data,
                       row * p.y.stride + column + thread);
 }
 
