@@ -44,7 +44,15 @@ class TensorView {
   int64_t stride(int axis) const { return HasAxis(axis) ? strides_[axis] : 0; }
   int64_t elements() const;
   bool empty() const { return memory_.size() == 0; }
-  bool contiguous() const;
+  bool contiguous() const {
+    if (empty()) return true;
+    int64_t expected = 1;
+    for (int axis = rank_ - 1; axis >= 0; --axis) {
+      if (shape_[axis] != 1 && strides_[axis] != expected) return false;
+      expected *= shape_[axis];
+    }
+    return true;
+  }
 
   // `count` indices of `axis`, from `start`.
   TensorView Slice(int axis, int64_t start, int64_t count) const;

@@ -2,6 +2,7 @@
 #ifndef REPRISE_COMM_COLLECTIVE_CALL_H_
 #define REPRISE_COMM_COLLECTIVE_CALL_H_
 
+#include <array>
 #include <memory>
 #include <string>
 #include <utility>
@@ -28,10 +29,17 @@ struct CommunicatorState final : internal::GraphDependency {
 };
 
 struct CollectiveCall {
+  const BufferView& dst() const { return buffers[0]; }
+  const BufferView& src() const { return buffers[1]; }
+  void SetMemory(const BufferView& new_dst, const BufferView& new_src) {
+    collective.dst = new_dst.data();
+    collective.src = new_src.data();
+    buffers = {new_dst, new_src};
+  }
+
   const char* name;
-  backend::Collective collective;  // Without its pointers.
-  BufferView dst;
-  BufferView src;
+  backend::Collective collective;
+  std::array<BufferView, 2> buffers;
   SourceLocation where;
 };
 

@@ -79,12 +79,12 @@ absl::Status CheckCounts(const Group& group, const backend::Collective& call, co
 }
 
 absl::Status CheckOverlap(const Group& group, const CollectiveCall& call) {
-  const auto dst = reinterpret_cast<uintptr_t>(call.dst.data());
-  const auto src = reinterpret_cast<uintptr_t>(call.src.data());
-  if (dst >= src + call.src.size() || src >= dst + call.dst.size()) return absl::OkStatus();
+  const auto dst = reinterpret_cast<uintptr_t>(call.dst().data());
+  const auto src = reinterpret_cast<uintptr_t>(call.src().data());
+  if (dst >= src + call.src().size() || src >= dst + call.dst().size()) return absl::OkStatus();
   const CollectiveKind kind = call.collective.kind;
-  const size_t in_y = kind == CollectiveKind::kAllGather ? group.rank() * call.src.size() : 0;
-  const size_t in_x = kind == CollectiveKind::kReduceScatter ? group.rank() * call.dst.size() : 0;
+  const size_t in_y = kind == CollectiveKind::kAllGather ? group.rank() * call.src().size() : 0;
+  const size_t in_x = kind == CollectiveKind::kReduceScatter ? group.rank() * call.dst().size() : 0;
   if (kind != CollectiveKind::kSendReceive && dst + in_y == src + in_x) return absl::OkStatus();
   return BadArgument("y overlaps x without being in place; give it memory of its own");
 }
@@ -103,34 +103,42 @@ absl::Status CheckCall(const CommunicatorState& state, StreamView stream,
   }
   const bool only_read = call.collective.kind == CollectiveKind::kBroadcast &&
                          call.collective.from == state.group.rank();
-  if (call.dst.read_only() && !only_read) return BadArgument("the output is read-only");
+  if (call.dst().read_only() && !only_read) return BadArgument("the output is read-only");
   REPRISE_RETURN_IF_ERROR(CheckCounts(state.group, call.collective, y, x));
   return CheckOverlap(state.group, call);
 }
 
-// `collective` has its kind, reduction and ranks. One body, since a library call leaves little of
-// the caller's code in the processor's cache.
+// Small enough for registers.
+struct Operation {
+  CollectiveKind kind;
+  Reduction reduction;
+  int from, to;
+};
+
+// One body, since a library call leaves little of the caller's code in the processor's cache. The
+// call is written once, because a copy of fields just written waits for the last launch's writes.
 __attribute__((flatten)) absl::Status CheckAndQueue(const std::shared_ptr<CommunicatorState>& state,
                                                     StreamView stream, const char* name,
-                                                    backend::Collective collective,
-                                                    const TensorView& y, const TensorView& x,
-                                                    SourceLocation where) {
-  collective.dtype = x.dtype();
-  collective.dst_count = y.memory().size() / SizeOf(y.dtype());
-  collective.src_count = x.memory().size() / SizeOf(x.dtype());
-  const CollectiveCall call = {name, collective, y.memory(), x.memory(), where};
+                                                    Operation operation, const TensorView& y,
+                                                    const TensorView& x, SourceLocation where) {
+  const auto count = [](const TensorView& view) {
+    return view.memory().size() / SizeOf(view.dtype());
+  };
+  const CollectiveCall call = {name,
+                               {operation.kind, x.dtype(), operation.reduction, operation.from,
+                                operation.to, count(y), count(x), y.data(), x.data()},
+                               {y.memory(), x.memory()},
+                               where};
   if (const absl::Status error = CheckCall(*state, stream, call, y, x); !error.ok()) {
     return Refuse(stream, name, error, where);
   }
   return y.empty() && x.empty() ? absl::OkStatus() : QueueCollective(state, stream, call);
 }
 
-backend::Collective Reducing(CollectiveKind kind, Reduction reduction) {
-  return {kind, DType::kF32, reduction};
-}
+Operation Reducing(CollectiveKind kind, Reduction reduction) { return {kind, reduction, 0, 0}; }
 
-backend::Collective Moving(CollectiveKind kind, int from = 0, int to = 0) {
-  return {kind, DType::kF32, Reduction::kSum, from, to};
+Operation Moving(CollectiveKind kind, int from = 0, int to = 0) {
+  return {kind, Reduction::kSum, from, to};
 }
 
 TensorView NoElements(DType dtype) { return {BufferView(), dtype, {0}}; }

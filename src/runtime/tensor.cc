@@ -78,16 +78,6 @@ int64_t TensorView::elements() const {
   return count;
 }
 
-bool TensorView::contiguous() const {
-  if (elements() == 0) return true;
-  int64_t expected = 1;
-  for (int axis = rank_ - 1; axis >= 0; --axis) {
-    if (shape_[axis] != 1 && strides_[axis] != expected) return false;
-    expected *= shape_[axis];
-  }
-  return true;
-}
-
 TensorView TensorView::Slice(int axis, int64_t start, int64_t count) const {
   if (!HasAxis(axis) || start < 0 || count < 0 || count > shape_[axis] - start) return Invalid();
   TensorView slice = *this;
