@@ -106,6 +106,7 @@ REPRISE_BENCHMARKS(Int8Linear) {
   add(Kind::kOdd, 3, 768, 50257, DType::kF16);
   add(Kind::kOdd, 77, 1000, 2777, DType::kF16);
   add(Kind::kOdd, 333, 1031, 2053, DType::kF16);
+  add(Kind::kOdd, 512 / shrink, 14335 / shrink, 4097, DType::kF16);
 }
 
 }  // namespace

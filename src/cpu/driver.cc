@@ -17,6 +17,7 @@
 #include "cpu/stream.h"
 #include "cpu/team.h"
 #include "cpu/topology.h"
+#include "reprise/backend/rounding.h"
 
 namespace reprise::cpu {
 namespace {
@@ -77,7 +78,7 @@ Result Poll(const Milestone& milestone, const char* call) {
 // Calls body(offset, bytes) over all of [0, total).
 template <class Body>
 void ForEachPiece(Team& team, size_t total, Body body) {
-  const auto pieces = static_cast<int64_t>((total + kPieceBytes - 1) / kPieceBytes);
+  const auto pieces = static_cast<int64_t>(DivideUp(total, kPieceBytes));
   team.Run(pieces, [&](int64_t begin, int64_t end, int) {
     body(begin * kPieceBytes, std::min(end * kPieceBytes, total) - begin * kPieceBytes);
   });
@@ -154,7 +155,7 @@ class CpuDriver final : public backend::Driver {
       return {Code::kOutOfMemory, ENOMEM, "mmap", "more than the machine's memory"};
     }
     const auto page = static_cast<size_t>(getpagesize());
-    const size_t size = (std::max<size_t>(bytes, 1) + page - 1) / page * page;
+    const size_t size = RoundUp(std::max<size_t>(bytes, 1), page);
     // Huge pages cover aligned ranges only, so map extra and trim it.
     const size_t alignment = size >= kHugePageBytes ? kHugePageBytes : page;
     size_t space = size + alignment - page;

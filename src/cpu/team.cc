@@ -6,6 +6,8 @@
 #include <chrono>
 #include <thread>
 
+#include "reprise/backend/rounding.h"
+
 namespace reprise::cpu {
 namespace {
 
@@ -29,7 +31,7 @@ int64_t BeginOf(uint64_t range) { return static_cast<int64_t>(range >> 32); }
 int64_t EndOf(uint64_t range) { return static_cast<uint32_t>(range); }
 
 int64_t StartOfShare(int64_t tasks, int share, int shares) {
-  return (tasks * share + shares - 1) / shares;
+  return DivideUp(tasks * share, shares);
 }
 
 // Fits any second-level cache beside the kernels' own data.
@@ -170,7 +172,7 @@ void Team::RunFrom(int seat, int thread, ReadAhead& read_ahead) {
   for (uint64_t range = from.unclaimed; BeginOf(range) < EndOf(range);) {
     const int64_t begin = BeginOf(range);
     const int64_t end = EndOf(range);
-    const int64_t take = (end - begin + parts - 1) / parts;
+    const int64_t take = DivideUp(end - begin, parts);
     const uint64_t rest = own ? RangeOf(begin + take, end) : RangeOf(begin, end - take);
     if (!from.unclaimed.compare_exchange_weak(range, rest)) continue;
     if (own) read_ahead.Aim(from.lead);

@@ -5,6 +5,7 @@
 
 #include "gpu/portable_kernels.h"
 #include "gpu/tiled_matmul.h"
+#include "reprise/backend/rounding.h"
 
 #if REPRISE_GPU_BLAS != 0
 #include "gpu_quirks.h"
@@ -89,7 +90,7 @@ struct PaddedInt8Product {
     const bool ragged = (reinterpret_cast<uintptr_t>(p.weight) | p.inputs) % kVector != 0;
     const uintptr_t x_bits = reinterpret_cast<uintptr_t>(p.x.data) | (p.rows > 1 ? p.x.stride : 0);
     if (ragged) {
-      params.inputs = (p.inputs + kLine - 1) / kLine * kLine;
+      params.inputs = RoundUp(p.inputs, kLine);
       weight_bytes = p.outputs * params.inputs;
     }
     if (ragged || x_bits % kVector != 0) {

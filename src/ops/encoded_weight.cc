@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "reprise/backend/rounding.h"
 #include "reprise/copy.h"
 
 namespace reprise::ops {
@@ -29,14 +30,10 @@ const backend::Kernel<backend::LinearParams>* FindEncodedLinear(
     const LoadedKernels& loaded, const backend::LinearParams& params) {
   using Table = backend::KernelTable;
   const auto* kernel = loaded.Find(&Table::encoded_linear, params);
-  if (kernel != &loaded.kernels.portable.encoded_linear) return kernel;
-  if (params.matmul.weight != nullptr &&
-      loaded.Find(&Table::linear, params) == &loaded.kernels.tuned.linear) {
-    return nullptr;
-  }
-  // A norm of its own costs less than losing the tuned product.
-  const backend::LinearParams without_norm = {params.matmul, {}, params.epilogue};
-  return loaded.Find(&Table::encoded_linear, without_norm) == kernel ? kernel : nullptr;
+  const bool plain_is_faster = kernel == &loaded.kernels.portable.encoded_linear &&
+                               params.matmul.weight != nullptr &&
+                               loaded.Find(&Table::linear, params) == &loaded.kernels.tuned.linear;
+  return plain_is_faster ? nullptr : kernel;
 }
 
 int64_t DecodedSlabRows(const backend::LinearParams& params) {
@@ -47,8 +44,8 @@ int64_t DecodedSlabRows(const backend::LinearParams& params) {
   constexpr int64_t kStep = 256;
   const auto row_bytes = params.matmul.inputs * static_cast<int64_t>(SizeOf(params.matmul.dtype));
   const int64_t most = std::max<int64_t>(kSlabBytes / row_bytes / kStep * kStep, 4096);
-  const int64_t slabs = (rows + most - 1) / most;
-  return std::min(rows, ((rows + slabs - 1) / slabs + kStep - 1) / kStep * kStep);
+  const int64_t slabs = DivideUp(rows, most);
+  return std::min(rows, RoundUp(DivideUp(rows, slabs), kStep));
 }
 
 int64_t DecodedSlabExperts(DType dtype, int64_t experts, int64_t outputs, int64_t inputs) {

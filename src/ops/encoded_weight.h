@@ -28,8 +28,8 @@ const Weight& OrAbsent(const Weight* weight);
 absl::Status CheckEncodable(const char* name, const Weight& weight, DType dtype, Dims shape,
                             bool takes_column_order = false);
 
-// The kernel that reads a weight's codes, unless a tuned one could be had without the norm or on
-// its plain copy.
+// The kernel that reads a weight's codes, unless it is portable and a tuned one reads the plain
+// copy.
 const backend::Kernel<backend::LinearParams>* FindEncodedLinear(
     const LoadedKernels& loaded, const backend::LinearParams& params);
 

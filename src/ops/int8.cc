@@ -2,6 +2,7 @@
 
 #include "ops/arguments.h"
 #include "ops/launcher.h"
+#include "reprise/backend/rounding.h"
 
 namespace reprise::ops {
 namespace {
@@ -98,7 +99,7 @@ absl::Status LaunchInt8Linear(const Launcher& launcher, const backend::Int8Linea
   }
   backend::MatmulParams matmul = params.matmul;
   if (matmul.y_dtype == DType::kI32) return launcher.Launch(&Table::int8_matmul, matmul);
-  const int64_t stride = (matmul.outputs + 3) / 4 * 4;  // Rows of whole vectors suit BLAS.
+  const int64_t stride = RoundUp(matmul.outputs, 4);  // Rows of whole vectors suit BLAS.
   REPRISE_ASSIGN_OR_RETURN(const size_t bytes, ByteSize(DType::kI32, {matmul.rows, stride}));
   REPRISE_ASSIGN_OR_RETURN(const Scratch sums, launcher.AllocateScratch(bytes));
   matmul.y_dtype = DType::kI32;

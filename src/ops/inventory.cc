@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ops/launcher.h"
+#include "ops/matmul.h"
 
 namespace reprise::ops {
 namespace {
@@ -43,11 +44,15 @@ class Inventory {
   static constexpr backend::HeadRows kHeadRows = {nullptr, kWidth, kHeadSize};
   static constexpr backend::RoutingSpec kRouting = {kExperts, kChosen, 1, 1, {}, true, 1, nullptr};
 
+  KernelKind KindOf(const void* kernel) const {
+    if (kernel == nullptr) return KernelKind::kAbsent;
+    const Table* const tuned = &loaded_.kernels.tuned;
+    return kernel >= tuned && kernel < tuned + 1 ? KernelKind::kTuned : KernelKind::kPortable;
+  }
+
   template <class Params, class Group>
   KernelKind KindOf(KernelSlot<Params, Group> slot, const Params& params) const {
-    const backend::Kernel<Params>* kernel = loaded_.Find(slot, params);
-    if (kernel == nullptr) return KernelKind::kAbsent;
-    return kernel == &(loaded_.kernels.tuned.*slot) ? KernelKind::kTuned : KernelKind::kPortable;
+    return KindOf(loaded_.Find(slot, params));
   }
 
   static KernelKind FirstOf(KernelKind first, KernelKind second) {
@@ -120,25 +125,21 @@ class Inventory {
   KernelKind LinearKind(int32_t rows, WeightFormat format = WeightFormat::kPlain) const {
     constexpr int64_t kInner = 14336;
     const backend::Rows y = {nullptr, kInner};
-    const backend::MatmulParams matmul = {kDType, kDType, rows, kWidth, 2 * kInner, kRows, {}, y};
     const backend::EpilogueSpec gate = {Activation::kSilu, true, nullptr, {}};
+    backend::MatmulParams matmul = {kDType, kDType, rows, kWidth, 2 * kInner, kRows, {}, y};
+    KernelKind unfused;
+    if (format == WeightFormat::kPlain) {
+      unfused = Composed(KindOf(&Table::matmul, matmul),
+                         {KindOf(&Table::epilogue, {kDType, kDType, rows, kInner, {}, y, gate})});
+    } else {
+      matmul.encoded = EncodedAs(format);
+      unfused = Composed(DecodeKind(format), {LinearKind(rows)});
+    }
     const auto fused = [&](NormKind norm) {
-      const backend::LinearParams params = {matmul, {norm}, gate};
-      return FirstOf(KindOf(&Table::linear, params), KindOf(&Table::wide_linear, params));
+      return KindOf(FindFusedLinear(loaded_, {matmul, {norm}, gate}));
     };
-    const KernelKind epilogue =
-        KindOf(&Table::epilogue, {kDType, kDType, rows, kInner, {}, y, gate});
-    const KernelKind apart = Composed(KindOf(&Table::matmul, matmul), {epilogue});
-    const KernelKind plain =
-        FirstOf(fused(NormKind::kRms),
-                Composed(FirstOf(fused(NormKind::kNone), apart), {NormKindOf(rows)}));
-    if (format == WeightFormat::kPlain) return plain;
-    backend::LinearParams encoded = {matmul, {NormKind::kRms}, gate};
-    encoded.matmul.encoded = EncodedAs(format);
-    const KernelKind with_norm = KindOf(&Table::encoded_linear, encoded);
-    encoded.norm = {};
-    return FirstOf(FirstOf(with_norm, KindOf(&Table::encoded_linear, encoded)),
-                   Composed(DecodeKind(format), {plain}));
+    return FirstOf(fused(NormKind::kRms),
+                   Composed(FirstOf(fused(NormKind::kNone), unfused), {NormKindOf(rows)}));
   }
 
   void AddProducts() {

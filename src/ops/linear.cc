@@ -146,12 +146,12 @@ const backend::Kernel<backend::LinearParams>* FindFusedLinear(const LoadedKernel
   if (encoded.column_order != nullptr) return nullptr;
   if (encoded.present()) {
     const auto* kernel = FindEncodedLinear(loaded, params);
-    if (kernel != nullptr || params.matmul.weight == nullptr) return kernel;
-    // A norm of its own costs less than reading the plain copy.
-    if (params.norm.kind != NormKind::kNone &&
-        FindEncodedLinear(loaded, {params.matmul, {}, params.epilogue}) != nullptr) {
-      return nullptr;
+    // A norm of its own costs less than losing the tuned product, or reading the plain copy.
+    if (params.norm.kind != NormKind::kNone && kernel != &loaded.kernels.tuned.encoded_linear) {
+      const auto* apart = FindEncodedLinear(loaded, {params.matmul, {}, params.epilogue});
+      if (apart != nullptr && apart != kernel) return nullptr;
     }
+    if (kernel != nullptr || params.matmul.weight == nullptr) return kernel;
   }
   for (const auto slot : {&backend::KernelTable::linear, &backend::KernelTable::wide_linear}) {
     if (const auto* kernel = loaded.Find(slot, params)) return kernel;

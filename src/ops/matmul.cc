@@ -5,6 +5,7 @@
 
 #include "ops/graph_trial.h"
 #include "ops/strided.h"
+#include "reprise/backend/rounding.h"
 
 namespace reprise::ops {
 namespace {
@@ -61,9 +62,7 @@ absl::Status LaunchGemm(const Launcher& launcher, const backend::GemmParams& p) 
 // On 16-bit elements, BLAS is several times slower unless sizes and strides are multiples of this.
 constexpr int64_t kBlasMultiple = 8;
 
-int64_t PaddedForBlas(int64_t size) {
-  return (size + kBlasMultiple - 1) / kBlasMultiple * kBlasMultiple;
-}
+int64_t PaddedForBlas(int64_t size) { return RoundUp(size, kBlasMultiple); }
 
 // Whether the product takes long enough to pay for copies of its matrices.
 bool IsWorthPadding(const Launcher& launcher, const backend::GemmParams& p) {

@@ -7,6 +7,7 @@
 #include "ops/arguments.h"
 #include "ops/attention_arguments.h"
 #include "ops/launcher.h"
+#include "reprise/backend/rounding.h"
 
 namespace reprise::ops {
 namespace {
@@ -63,8 +64,6 @@ absl::StatusOr<backend::ConvSpec> CheckCausalConv(const CausalConv& conv, const 
                            conv.states.stride(0)};
 }
 
-int64_t PiecesOf(int64_t width, int64_t piece) { return (width + piece - 1) / piece; }
-
 absl::StatusOr<backend::CausalConvParams> CheckCausalConv1d(const TensorView& y,
                                                             const TensorView& x,
                                                             const CausalConv& conv,
@@ -74,7 +73,7 @@ absl::StatusOr<backend::CausalConvParams> CheckCausalConv1d(const TensorView& y,
   REPRISE_ASSIGN_OR_RETURN(const backend::ConvSpec spec, CheckCausalConv(conv, x, kAny));
   REPRISE_ASSIGN_OR_RETURN(
       const backend::RecurrentRows rows,
-      CheckRecurrentBatch(batch, x.dim(0), PiecesOf(x.dim(1), backend::kConvPiece),
+      CheckRecurrentBatch(batch, x.dim(0), DivideUp(x.dim(1), backend::kConvPiece),
                           conv.states.dim(0)));
   const ViewList inputs = {&x, &batch.positions, &batch.slots, &batch.row_starts};
   REPRISE_RETURN_IF_ERROR(CheckOutput("y", y, inputs));
@@ -149,8 +148,8 @@ absl::StatusOr<backend::DeltaParams> CheckGatedDeltaNet(const TensorView& out,
              args.conv.activation != Activation::kNone) {
     return Invalid("the convolution has no weight; give it one, or leave all of conv unset");
   }
-  const int64_t pieces = std::max(heads * PiecesOf(params.value_size, backend::kDeltaPiece),
-                                  PiecesOf(args.qkv.dim(1), backend::kConvPiece));
+  const int64_t pieces = std::max(heads * DivideUp(params.value_size, backend::kDeltaPiece),
+                                  DivideUp(args.qkv.dim(1), backend::kConvPiece));
   REPRISE_ASSIGN_OR_RETURN(params.batch,
                            CheckRecurrentBatch(args.batch, rows, pieces, args.states.dim(0)));
   REPRISE_RETURN_IF_ERROR(CheckOptional("norm", args.norm, dtype, {params.value_size}));

@@ -8,6 +8,7 @@
 #include <memory>
 #include <vector>
 
+#include "reprise/backend/rounding.h"
 #include "reprise/status.h"
 
 namespace reprise::internal {
@@ -19,10 +20,6 @@ struct Heap;
 class StreamState;
 
 inline constexpr size_t kBlockAlignment = 256;
-
-constexpr size_t RoundUp(size_t value, size_t multiple) {
-  return (value + multiple - 1) / multiple * multiple;
-}
 
 // What a free needs to know of a block and its neighbours, and all that it has to say at once.
 enum class Standing : uint8_t {

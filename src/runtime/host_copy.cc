@@ -4,6 +4,7 @@
 #include <cstring>
 #include <memory>
 
+#include "reprise/backend/rounding.h"
 #include "reprise/copy.h"
 #include "runtime/access.h"
 #include "runtime/device_state.h"
@@ -78,7 +79,7 @@ absl::Status Download(StreamView stream, void* dst, BufferView src, SourceLocati
     return absl::OkStatus();
   }
   Staging staging;
-  const size_t chunks = (src.size() + kChunkBytes - 1) / kChunkBytes;
+  const size_t chunks = DivideUp(src.size(), kChunkBytes);
   const auto size_of = [&](size_t i) {
     return std::min(kChunkBytes, src.size() - i * kChunkBytes);
   };

@@ -20,8 +20,6 @@ TEST(JsonFile, ErrorsNameTheFileAndTheCause) {
   const std::pair<std::string, std::string> cases[] = {
       {"", "invalid JSON at line 1, column 1: the text ends too early"},
       {"{\"a\": 1,\n \"b\" 2}", "invalid JSON at line 2, column 6: unexpected number"},
-      {"{\"a\": -Infinity}", "invalid JSON at line 1, column 8: JSON has no Infinity or NaN"},
-      {"{\"a\": NaN}", "invalid JSON at line 1, column 7: JSON has no Infinity or NaN"},
       {"{\"a\": 1e999}", "invalid JSON at line 1, column 11: number overflow"},
       {"{\"a\": \"\xFF\"}", "invalid JSON at line 1, column 8: invalid string: ill-formed UTF-8"},
       {std::string("{}\0{}", 5), "invalid JSON at line 1, column 3: there is a zero byte"},
@@ -40,6 +38,17 @@ TEST(JsonFile, ErrorsNameTheFileAndTheCause) {
   EXPECT_ERROR(ReadJsonFile(folder / "absent.json"), Code::kNotFound, "absent.json");
   EXPECT_ERROR(ReadJsonFile(folder.path()), Code::kBadFile, "not a regular file");
   EXPECT_ERROR(ReadFile(folder.Write("long", "12345"), 4), Code::kBadFile, "limit of 4 bytes");
+}
+
+TEST(JsonFiles, NonFiniteNumbersAreAnErrorOnlyWhereRead) {
+  const ScratchFolder folder;
+  const Json json = ValueOf(ReadJsonFile(folder.Write(
+      "a.json", R"({"limit": [-Infinity, Infinity], "text": "\"NaN\\", "loss": NaN, "size": 3})")));
+  EXPECT_EQ(ValueOf(RequiredField<int>(json, "size")), 3);
+  EXPECT_EQ(ValueOf(RequiredField<std::string>(json, "text")), "\"NaN\\");
+  EXPECT_ERROR(RequiredField<float>(json, "loss"), Code::kBadFile, "a number, not \"NaN\"");
+  EXPECT_ERROR(RequiredField<std::vector<double>>(json, "limit"), Code::kBadFile, "\"-Infinity\"");
+  EXPECT_ERROR(ParseJson("{\"a\": NaN}"), Code::kBadFile, "column 7: JSON has no Infinity or NaN");
 }
 
 TEST(JsonMessages, QuoteOnOneLineAndStayValidUtf8) {

@@ -86,6 +86,8 @@ TEST_F(CheckpointTest, NamesWhatIsWrongWithAHeader) {
   const std::pair<std::string, std::string> cases[] = {
       {"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"},
       {"<!DOCTYPE html><html></html>", "not a safetensors file"},
+      {std::string("PK\3\4") + std::string(64, '\0'), "save_pretrained"},
+      {std::string("GGUF\3") + std::string(64, '\0'), "GGUF files are not supported"},
       {std::string(64, '\0'), "not a safetensors file"},
       {Safetensors("\"w\":", data), "header: invalid JSON"},
       {Safetensors("\"w\":3", data), "tensor \"w\": \"dtype\" is missing"},
@@ -126,7 +128,8 @@ TEST_F(CheckpointTest, ReadsShardsThroughLinksAndTrustsTheIndex) {
   folder_.Write("a.safetensors",
                 Safetensors(Member("v", "F32", "1", "0,4") + "," + Member("w", "F32", "1", "4,8"),
                             "1234old!"));
-  const Checkpoint checkpoint = ValueOf(OpenSharded(R"("v":"a.safetensors","w":"b.safetensors")"));
+  const Checkpoint checkpoint =
+      ValueOf(OpenSharded(R"("v":"a.safetensors","w":"./b.safetensors")"));
   EXPECT_EQ(BytesOf(checkpoint, "v"), "1234");
   EXPECT_EQ(BytesOf(checkpoint, "w"), "abcdefgh");
 }
@@ -136,8 +139,9 @@ TEST_F(CheckpointTest, NamesWhatIsWrongWithAnIndex) {
   EXPECT_ERROR(OpenSharded(R"("w":"a","v":"b")"), Code::kNotFound, "shard \"b\", which is missing");
   EXPECT_ERROR(OpenSharded(R"("w":"a","v":"a")"), Code::kBadFile, "places tensor \"v\" in \"a\"");
   EXPECT_ERROR(OpenSharded(""), Code::kBadFile, "lists no tensors");
-  for (const std::string& shard : {std::string("../a"), std::string("x/../../a"), folder_ / "a",
-                                   std::string("a\\u0000b"), std::string()}) {
+  for (const std::string& shard :
+       {std::string("../a"), std::string("./../a"), std::string(".//a"), std::string("x/../../a"),
+        folder_ / "a", std::string("a\\u0000b"), std::string()}) {
     EXPECT_ERROR(OpenSharded(R"("w":")" + shard + "\""), Code::kBadFile, "not inside");
   }
 }
@@ -169,7 +173,7 @@ TEST_F(CheckpointTest, SaysWhatAFolderHoldsInstead) {
   EXPECT_ERROR(Open(), Code::kNotFound, "has no model.safetensors");
   folder_.Write("pytorch_model.bin", "");
   EXPECT_ERROR(Open(), Code::kNotFound, "save_pretrained");
-  folder_.Write("model.gguf", "");
+  folder_.Write("model.GGUF", "");
   EXPECT_ERROR(Open(), Code::kNotFound, "GGUF");
   ASSERT_EQ(mkfifo((folder_ / kWeightsFile).c_str(), 0600), 0);
   EXPECT_ERROR(Open(), Code::kBadFile, "not a regular file");

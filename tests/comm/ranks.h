@@ -22,8 +22,6 @@ inline int ThreadRanks() {
   return text != nullptr && absl::SimpleAtoi(text, &ranks) ? ranks : 2;
 }
 
-inline bool OnStandin() { return std::getenv("REPRISE_PLUGIN_PATH") != nullptr; }
-
 inline void OnGroup(absl::FunctionRef<void(const comm::Group&)> body, int threads = ThreadRanks(),
                     double timeout = 300) {
   const auto run = [&](const comm::Group& group) {

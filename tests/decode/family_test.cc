@@ -161,7 +161,13 @@ TEST(Family, RandomWeightsDecodeWithEveryKindOfLayer) {
     const decode::ModelConfig config = ValueOf(decode::ReadModelConfig(TinyModel(name).path()));
     const decode::Model model = ValueOf(decode::Model::Random(TestDevice(), config));
     decode::Engine engine = ValueOf(decode::Engine::Create(model));
-    EXPECT_OK(Complete(engine, Ask({1, 2}, 2)).error) << name;
+    const Completion made = Complete(engine, Ask({1, 2}, 2));
+    EXPECT_OK(made.error) << name;
+    // Weights left at zero would make all tokens as likely.
+    const double uniform = -std::log(config.vocabulary);
+    EXPECT_THAT(made.logprobs,
+                testing::ElementsAre(testing::Gt(uniform + 1e-3), testing::Gt(uniform + 1e-3)))
+        << name;
   }
 }
 

@@ -75,8 +75,6 @@ class EncodedWeights : public OpTest {
     args.down = &down;
     return args;
   }
-
-  static bool OnStandin() { return absl::StrContains(TestDevice().properties().name, "stand-in"); }
 };
 
 // Any bits, and often a zero, a subnormal, an infinity or a NaN, of either sign.
@@ -368,13 +366,14 @@ TEST_F(EncodedWeights, ThreadsMultiplyMatricesOfDifferentSizes) {
   const auto multiply = [&](int64_t outputs) {
     const Stream own = ValueOf(Stream::Create(TestDevice()));
     const Tensor values = ValueOf(Tensor::Allocate(own, DType::kBf16, {outputs, kInputs}));
-    ASSERT_OK(Fill(own, values.memory(), 0));
+    ASSERT_OK(Fill(own, values.memory(), 0x3f));  // 0x3f3f is 191 / 256.
     const ops::Weight weight = ValueOf(ops::Weight::Encode(own, values, {WeightFormat::kPacked}));
-    const Tensor y = ValueOf(Tensor::Allocate(own, DType::kBf16, {1, outputs}));
+    const Matrix y(own, DType::kBf16, 1, outputs);
     for (int i = 0; i < (tuned ? 20000 : 2); ++i) {
       ASSERT_OK(ops::Linear(own, y, values.view().Slice(0, 0, 1), weight));
     }
-    ASSERT_OK(own.Synchronize());
+    const double sum = RoundTo(DType::kBf16, kInputs * (191.0 / 256) * (191.0 / 256));
+    EXPECT_TRUE(Matches(y.Peek(), Numbers(outputs, sum)));
   };
   std::thread other(multiply, tuned ? 2048 : 4);
   multiply(tuned ? 4096 : 8);

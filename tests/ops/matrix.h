@@ -64,7 +64,7 @@ class Matrix {
   // Fails the test if a canary has changed.
   Numbers Read() const;
   // The same, left out of the digest that compares thread counts: for values that no contract
-  // fixes.
+  // fixes, or that are read on several threads.
   Numbers Peek() const;
 
   // All the bytes, canaries included.

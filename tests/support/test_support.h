@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "reprise/device.h"
 #include "reprise/status.h"
 
@@ -15,6 +16,7 @@ namespace reprise::test {
 
 // The device that REPRISE_TEST_DEVICE names; the CPU by default.
 Device TestDevice();
+inline bool OnStandin() { return absl::StrContains(TestDevice().properties().name, "stand-in"); }
 
 inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
 template <class T>

@@ -98,6 +98,18 @@ TEST_F(ToolFiles, StrayFilesChangeNothing) {
   EXPECT_THAT(ExpectTheReference(tiny_.path()), testing::HasSubstr("adapter beside the model's"));
 }
 
+TEST_F(ToolFiles, LayersThatTheConfigLeavesOutAreMentioned) {
+  constexpr char kWarning[] = "more layers than the 1 of config.json";
+  EXPECT_THAT(ExpectTheReference(tiny_.path()), testing::Not(testing::HasSubstr("more layers")));
+  Json config = Json::parse(Bytes("config.json"));
+  config["num_hidden_layers"] = 1;
+  config.erase("layer_types");
+  tiny_.Write("config.json", config.dump());
+  const Outcome outcome = Generate(tiny_.path(), {"--prompt", "a", "--max-tokens", "1"});
+  EXPECT_EQ(outcome.exit_status, 0);
+  EXPECT_THAT(outcome.err, testing::HasSubstr(kWarning));
+}
+
 TEST_F(ToolFiles, ALanguageModelLoadsFromWithinALargerOne) {
   const Json text = Json::parse(Bytes("config.json"));
   tiny_.Write("config.json", Json{{"model_type", "llava"}, {"text_config", text}}.dump());

@@ -1,5 +1,6 @@
 // Exit status: 0 for success, 2 for a wrong command line, and 1 for any other failure.
 #include <csignal>
+#include <cstdlib>
 #include <exception>
 #include <new>
 #include <string>
@@ -7,6 +8,7 @@
 
 #include "command.h"
 #include "output.h"
+#include "reprise/log.h"
 
 namespace reprise::tool {
 namespace {
@@ -39,6 +41,12 @@ int Main(int argc, char** argv) {
     // A misspelt flag is the likelier cause of whatever else is wrong.
     const std::vector<std::string> unknown = app.remaining(/*recurse=*/true);
     return FailUsage(app, unknown.empty() ? error.what() : "unknown argument " + unknown[0]);
+  }
+  // The library is quiet by default, but a command's user should see its warnings.
+  if (std::getenv("REPRISE_LOG") == nullptr) {
+    SetLogSink(
+        [](LogLevel, absl::string_view message) { PrintNote(absl::StrCat("note: ", message)); },
+        LogLevel::kWarning);
   }
   for (const Command& command : commands) {
     if (command.parser->parsed()) return Finish(command.run());

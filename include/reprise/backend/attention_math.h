@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "reprise/backend/kernel_math.h"
+#include "reprise/backend/kernels/attention.h"
 #include "reprise/backend/sequence_rows.h"
 
 namespace reprise::backend {

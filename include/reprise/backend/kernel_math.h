@@ -4,11 +4,24 @@
 
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 
 #include "reprise/host_device.h"
 #include "reprise/ops/types.h"
 
 namespace reprise::backend {
+
+REPRISE_HOST_DEVICE inline float FloatOfBits(uint32_t bits) {
+  float value = 0;
+  memcpy(&value, &bits, sizeof(value));
+  return value;
+}
+
+REPRISE_HOST_DEVICE inline uint32_t BitsOfFloat(float value) {
+  uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof(bits));
+  return bits;
+}
 
 REPRISE_HOST_DEVICE inline float Activate(ops::Activation activation, float x) {
   switch (activation) {

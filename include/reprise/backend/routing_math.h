@@ -4,7 +4,6 @@
 
 #include <cmath>
 #include <cstdint>
-#include <cstring>
 
 #include "reprise/backend/kernel_math.h"
 #include "reprise/backend/kernels/expert.h"
@@ -20,17 +19,13 @@ inline constexpr uint32_t kExcludedRouteKey = 0;
 
 REPRISE_HOST_DEVICE inline uint32_t RouteKeyOf(float value) {
   constexpr uint32_t kSign = 0x80000000U;
-  uint32_t bits = 0;
-  memcpy(&bits, &value, sizeof(bits));
+  const uint32_t bits = BitsOfFloat(value);
   if ((bits & ~kSign) > 0x7f800000U) return kNanRouteKey;
   return bits > kSign ? ~bits : bits | kSign;  // Both zeros get one key.
 }
 
 REPRISE_HOST_DEVICE inline float ValueOfRouteKey(uint32_t key) {
-  const uint32_t bits = (key >> 31) != 0 ? key & 0x7fffffffU : ~key;
-  float value = 0;
-  memcpy(&value, &bits, sizeof(value));
-  return value;
+  return FloatOfBits((key >> 31) != 0 ? key & 0x7fffffffU : ~key);
 }
 
 REPRISE_HOST_DEVICE inline float BiasOf(const RoutingSpec& spec, int expert) {

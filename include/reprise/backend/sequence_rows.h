@@ -5,8 +5,8 @@
 
 #include <cstdint>
 
-#include "reprise/backend/kernel_math.h"
-#include "reprise/backend/kernels/attention.h"
+#include "reprise/backend/kernels/common.h"
+#include "reprise/host_device.h"
 
 namespace reprise::backend {
 

@@ -19,6 +19,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "reprise/backend/kernel_math.h"
 #include "reprise/host_device.h"
 #include "reprise/ops/types.h"
 
@@ -52,18 +53,6 @@ struct EncodedWeight {
 
 REPRISE_HOST_DEVICE constexpr int CodeBits(ops::WeightFormat format) {
   return format == ops::WeightFormat::kPacked ? 12 : format == ops::WeightFormat::kInt8 ? 8 : 4;
-}
-
-REPRISE_HOST_DEVICE inline float FloatOfBits(uint32_t bits) {
-  float value = 0;
-  memcpy(&value, &bits, sizeof(value));
-  return value;
-}
-
-REPRISE_HOST_DEVICE inline uint32_t BitsOfFloat(float value) {
-  uint32_t bits = 0;
-  memcpy(&bits, &value, sizeof(bits));
-  return bits;
 }
 
 // The zero takes the scale's last eight bits, so any f16 or bf16 scale is kept exactly.

@@ -28,7 +28,7 @@ class Attention {
         uses_panels_(rows_ > p.sequences && rows_ * group_ >= int64_t{16} * p.sequences),
         tiles_(backend::QueryTiles(p, kPanelWidth)),
         most_parts_(std::min(PartsFor(LongestContext(p)),
-                             uses_panels_ ? CeilDiv(kMostParts, tiles_.count() * p.kv_heads)
+                             uses_panels_ ? DivideUp(kMostParts, tiles_.count() * p.kv_heads)
                                           : std::max<int64_t>(kMostParts / p.kv_heads, 4))) {}
 
   size_t ScratchBytes() const {
@@ -48,21 +48,21 @@ class Attention {
     ForEach(team, rows_ * p_.heads, parts_ * p_.head_size, [&](int64_t task) HWY_ATTR {
       const QueryRow row = QueryRow::Of(p_, task / p_.heads);
       MergeParts(p_, row, task % p_.heads, partials_ + task * parts_,
-                 uses_panels_ ? parts_ : CeilDiv(row.keys.size(), PartSizeOf(row)));
+                 uses_panels_ ? parts_ : DivideUp(row.keys.size(), PartSizeOf(row)));
     });
   }
 
  private:
   // How many parts are worth their set-up and merging.
   int64_t PartsFor(int64_t context) const {
-    return std::max<int64_t>(CeilDiv(context, LeastPartSize()), 1);
+    return std::max<int64_t>(DivideUp(context, LeastPartSize()), 1);
   }
   int64_t LeastPartSize() const { return uses_panels_ ? 1024 : 256; }
 
   // By the row's own length, so that its neighbours in a batch change nothing.
   int64_t PartSizeOf(const QueryRow& row) const {
     const int64_t context = std::max(row.keys.size(), 1);
-    return RoundUp(CeilDiv(context, std::min(most_parts_, PartsFor(context))), kStepKeys);
+    return RoundUp(DivideUp(context, std::min(most_parts_, PartsFor(context))), kStepKeys);
   }
 
   void Deliver(const QueryRow& row, int64_t head, int64_t part,

@@ -41,7 +41,7 @@ class HeadTile {
   static int64_t ScoreSteps(int64_t keys) { return Padded(keys) / kKeys; }
   static int64_t ValueSteps(int64_t keys, int64_t head_size) {
     constexpr int64_t kGroup = kVectors * kLanes;
-    return (head_size / kGroup + CeilDiv(head_size % kGroup, kLanes)) * Padded(keys) /
+    return (head_size / kGroup + DivideUp(head_size % kGroup, kLanes)) * Padded(keys) /
            (kBurst * Product::kPerLane);
   }
 
@@ -188,7 +188,7 @@ HWY_NOINLINE void AttendInTiles(const Params& p, const QueryRow& row, int64_t fi
                                 int64_t heads, PartialAttention* results) {
   using Tile = HeadTile<Product, kHeads>;
   const int64_t kv_head = first_head / GroupOf(p);
-  const int64_t count = CeilDiv(heads, kHeads);
+  const int64_t count = DivideUp(heads, kHeads);
   StepRows keys, values;
   keys.Find(p, Entry::kKey, row.sequence, kv_head, row.keys.begin, row.keys.end);
   EntryFetcher first_keys(keys, count * kHeads);

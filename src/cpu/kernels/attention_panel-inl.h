@@ -30,7 +30,7 @@ class QueryPanel {
   template <class Deliver>
   void Attend(int64_t part, int64_t parts, const Deliver& deliver) {
     const backend::RowRange all = FindKeys();
-    const int64_t size = RoundUp(CeilDiv(all.size(), parts), kKeyBlock);
+    const int64_t size = RoundUp(DivideUp(all.size(), parts), kKeyBlock);
     begin_ = std::min<int64_t>(all.begin + part * size, all.end);
     end_ = std::min<int64_t>(begin_ + size, all.end);
     keys_.Find(p_, Entry::kKey, tile_.sequence, kv_head_, begin_, end_);
@@ -122,7 +122,7 @@ class QueryPanel {
     Stage(count, steps, [&](DType dtype, int64_t k, int64_t i, int64_t lanes) REPRISE_INLINED {
       return KeyLanes<Product>(dtype, keys_.rows[k], i, lanes);
     });
-    EntryFetcher fetcher(values_, CeilDiv(count, kOuterRows));
+    EntryFetcher fetcher(values_, DivideUp(count, kOuterRows));
     for (int64_t k = 0; k < count; k += kOuterRows) {
       fetcher.Step();
       OuterTile tile{{},          kLaneBytes, steps,       queries_[0],
@@ -133,12 +133,12 @@ class QueryPanel {
   }
 
   void AddValues() {
-    const int64_t steps = CeilDiv(values_.count, kPerLane);
+    const int64_t steps = DivideUp(values_.count, kPerLane);
     Stage(steps, p_.head_size,
           [&](DType dtype, int64_t k, int64_t i, int64_t lanes) REPRISE_INLINED {
             return ValueLanes<Product>(dtype, values_.rows + k * kPerLane, 1, i, lanes);
           });
-    EntryFetcher fetcher(keys_, CeilDiv(p_.head_size, kOuterRows));
+    EntryFetcher fetcher(keys_, DivideUp(p_.head_size, kOuterRows));
     for (int64_t i = 0; i < p_.head_size; i += kOuterRows) {
       fetcher.Step();
       OuterTile tile{{},          stride_ * kLaneBytes, steps,       scores_[0],

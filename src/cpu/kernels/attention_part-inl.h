@@ -10,6 +10,7 @@
 
 #include "cpu/kernels/exponential-inl.h"
 #include "cpu/kernels/kv_cache-inl.h"
+#include "cpu/kernels/tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {

@@ -145,8 +145,8 @@ inline size_t CausalConvScratch(const backend::CausalConvParams& p,
 inline void RunCausalConv(const backend::CausalConvParams& p, void* scratch, Team& team) {
   const int64_t sequences = p.batch.sequences;
   ClearRowsOfNoSequence(p.batch, p.dtype, p.y, p.conv.channels);
-  ForEachSpan(team, CeilDiv(p.conv.channels, kConvTaskChannels) * sequences,
-              2 * kConvTaskChannels * p.conv.width * CeilDiv(p.batch.rows.rows, sequences),
+  ForEachSpan(team, DivideUp(p.conv.channels, kConvTaskChannels) * sequences,
+              2 * kConvTaskChannels * p.conv.width * DivideUp(p.batch.rows.rows, sequences),
               [&](int64_t task, int64_t end, int thread) HWY_ATTR {
                 float* const room =
                     static_cast<float*>(scratch) + thread * ConvPiece::RoomFor(p.conv);

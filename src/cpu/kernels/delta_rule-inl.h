@@ -295,7 +295,7 @@ inline void RunDeltaRule(const backend::DeltaParams& p, void* scratch, Team& tea
   const backend::RecurrentRows& batch = p.batch;
   ClearRowsOfNoSequence(batch, p.dtype, p.out, int64_t{p.value_heads} * p.value_size);
   ForEachSpan(team, int64_t{batch.sequences} * p.value_heads,
-              CeilDiv(batch.rows.rows, batch.sequences) * p.value_size * p.key_size,
+              DivideUp(batch.rows.rows, batch.sequences) * p.value_size * p.key_size,
               [&](int64_t begin, int64_t end, int thread) HWY_ATTR {
                 for (int64_t task = begin; task < end; ++task) {
                   RunDeltaHead(p, static_cast<int32_t>(task / p.value_heads),

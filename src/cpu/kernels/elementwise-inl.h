@@ -39,7 +39,7 @@ inline void RunEmbed(const backend::EmbedParams& p, void* /*scratch*/, Team& tea
 inline void RunFillNormal(const backend::FillNormalParams& p, void* /*scratch*/, Team& team) {
   constexpr int64_t kRun = 256;
   const uint64_t key = backend::RandomBits(p.seed, 0);
-  ForEach(team, CeilDiv(p.count, kRun), kRun, [&](int64_t task) HWY_ATTR {
+  ForEach(team, DivideUp(p.count, kRun), kRun, [&](int64_t task) HWY_ATTR {
     HWY_ALIGN float radii[kRun];
     HWY_ALIGN float turns[kRun];
     for (int64_t i = 0; i < kRun; ++i) {
@@ -88,7 +88,7 @@ inline void RunChecksum(const backend::ChecksumParams& p, void* /*scratch*/, Tea
   const auto count = static_cast<int64_t>(p.bytes / sizeof(uint32_t));
   *p.result = 0;
   if (count == 0) return;
-  team.Run(CeilDiv(count, kTaskWords), [&](int64_t begin, int64_t end, int) HWY_ATTR {
+  team.Run(DivideUp(count, kTaskWords), [&](int64_t begin, int64_t end, int) HWY_ATTR {
     const uint32_t sum = XorOfWords(static_cast<const uint32_t*>(p.data) + begin * kTaskWords,
                                     std::min(end * kTaskWords, count) - begin * kTaskWords);
     __atomic_fetch_xor(p.result, sum, __ATOMIC_RELAXED);

@@ -53,7 +53,7 @@ inline void RunGather(const backend::GatherParams& p, void* /*scratch*/, Team& t
                          columns.strides[Params::kX] != 0 &&
                          p.shape.axes[1].strides[Params::kX] == 0;
   const int64_t width = in_strips ? 128 : 8192;
-  const int64_t height = in_strips ? 1024 : CeilDiv(8192, columns.size);
+  const int64_t height = in_strips ? 1024 : DivideUp(8192, columns.size);
   const auto gather = SizeOf(p.y.dtype) == 2 ? GatherTile<uint16_t> : GatherTile<uint32_t>;
   ForEachTile(team, p.shape, width, height,
               [&](const std::array<int64_t, 3>& at, int64_t rows, int64_t count)

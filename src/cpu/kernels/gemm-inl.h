@@ -8,6 +8,7 @@
 #endif
 
 #include "cpu/kernels/loops-inl.h"
+#include "cpu/kernels/tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
@@ -73,7 +74,7 @@ HWY_NOINLINE void LanesAlong(const Strip& strip, int64_t item, float* out) {
 // out[step][item], with the rest of each step's last vector zero.
 template <class Product>
 HWY_NOINLINE void LanesAcross(const Strip strip, float* out, int64_t stride) {
-  const int64_t steps = CeilDiv(strip.depth, Product::kPerLane);
+  const int64_t steps = DivideUp(strip.depth, Product::kPerLane);
   if (strip.item_stride == 1) {
     for (int64_t step = 0; step < steps; ++step, out += stride) {
       if constexpr (Product::kPerLane == 1) {
@@ -109,8 +110,8 @@ HWY_NOINLINE void LanesAcross(const Strip strip, float* out, int64_t stride) {
 struct GemmBlock {
   GemmBlock(const backend::GemmParams& params, int64_t task, int64_t rows, int64_t columns)
       : p(params) {
-    const int64_t down = CeilDiv(p.m, rows);
-    const int64_t across = CeilDiv(p.n, columns);
+    const int64_t down = DivideUp(p.m, rows);
+    const int64_t across = DivideUp(p.n, columns);
     const int64_t batch = task / across / down;
     const int64_t row = task / across % down * rows;
     const int64_t column = task % across * columns;
@@ -167,12 +168,12 @@ void MultiplyGemmBlock(const GemmBlock& block) {
     const int64_t next = std::min(k + kDepth, block.p.k);
     const Strip next_left = block.a.Part(0, rows, next, kDepth);
     const Strip next_right = block.b.Part(0, columns, next, kDepth);
-    const int64_t panels = CeilDiv(columns, kPanelWidth);
-    const int64_t tiles = CeilDiv(rows, kOuterRows) * panels;
+    const int64_t panels = DivideUp(columns, kPanelWidth);
+    const int64_t tiles = DivideUp(rows, kOuterRows) * panels;
     for (int64_t r = 0, done = 0; r < rows; r += kOuterRows) {
       OuterTile tile{{},
                      (across ? kGemmRows : 1) * int64_t{sizeof(float)},
-                     CeilDiv(left.depth, Product::kPerLane),
+                     DivideUp(left.depth, Product::kPerLane),
                      nullptr,
                      kPanelWidth,
                      nullptr,
@@ -279,10 +280,10 @@ void RunGemm(const backend::GemmParams& p, void* /*scratch*/, Team& team) {
   // No sum depends on the size of a block, so that may follow the number of threads.
   int64_t rows = kGemmRows;
   int64_t columns = thin ? kThinColumns : kGemmColumns;
-  const auto tasks = [&] { return p.batch * CeilDiv(p.m, rows) * CeilDiv(p.n, columns); };
+  const auto tasks = [&] { return p.batch * DivideUp(p.m, rows) * DivideUp(p.n, columns); };
   while (columns > kLeastGemmColumns && tasks() < 3 * team.size() - 2) columns /= 2;
   while (!thin && rows > kLeastGemmRows && tasks() < 3 * team.size() - 2) rows /= 2;
-  rows = RoundUp(CeilDiv(p.m, CeilDiv(p.m, rows)), kOuterRows);
+  rows = RoundUp(DivideUp(p.m, DivideUp(p.m, rows)), kOuterRows);
   ForEach(team, tasks(), std::min(p.n, columns) * p.k,
           [&](int64_t task) HWY_ATTR { multiply(GemmBlock(p, task, rows, columns)); });
 }

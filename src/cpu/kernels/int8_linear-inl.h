@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "cpu/kernels/quantise-inl.h"
+#include "cpu/kernels/tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
@@ -103,14 +104,14 @@ class Int8Dots {
     int32_t start[kMostInt8DotRows];
     ForEach(team, matmul.rows, matmul.inputs,
             [&](int64_t row) HWY_ATTR { start[row] = StartingSum<Product>(matmul, row); });
-    ForEach(team, CeilDiv(matmul.outputs, kPanel), kPanel * matmul.inputs,
+    ForEach(team, DivideUp(matmul.outputs, kPanel), kPanel * matmul.inputs,
             [&](int64_t task) HWY_ATTR { RunPanel(p, start, task * kPanel); });
   }
 
  private:
   static constexpr int64_t kPanel = 32;
   static constexpr int64_t kTileOutputs = 4;
-  static constexpr int64_t kTileRows = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
+  static constexpr int64_t kTileRows = kHas32Registers ? 4 : 2;
   // So many of a tile's weights stay in the first cache while the rows pass.
   static constexpr int64_t kPieceInputs = 2560;
 
@@ -125,8 +126,8 @@ class Int8Dots {
     const int64_t outputs = std::min(kPanel, p.outputs - first_output);
     int32_t sums[kMostInt8DotRows][kPanel];
     for (int64_t row = 0; row < rows; ++row) std::fill_n(sums[row], kPanel, start[row]);
-    const int64_t pieces = rows < kTileRows ? 1 : CeilDiv(p.inputs, kPieceInputs);
-    const int64_t piece = RoundUp(CeilDiv(p.inputs, pieces), kCacheLine);
+    const int64_t pieces = rows < kTileRows ? 1 : DivideUp(p.inputs, kPieceInputs);
+    const int64_t piece = RoundUp(DivideUp(p.inputs, pieces), kCacheLine);
     for (int64_t column = 0; column < outputs; column += kTileOutputs) {
       for (int64_t input = 0; input < p.inputs; input += piece) {
         for (int64_t row = 0; row < rows;) {
@@ -198,16 +199,16 @@ class Int8Panels {
   Int8Panels(const backend::Int8LinearParams& params, void* scratch)
       : params_(params),
         p_(params.matmul),
-        steps_(CeilDiv(p_.inputs, Product::kStep) * kLanes),
+        steps_(DivideUp(p_.inputs, Product::kStep) * kLanes),
         panels_(static_cast<float*>(scratch)) {}
 
   size_t Bytes() const { return sizeof(float) * RoundUp(p_.rows, kPanelWidth) * (1 + steps_); }
 
   void Run(Team& team) const {
-    ForEach(team, CeilDiv(p_.rows, kLanes), kLanes * p_.inputs,
+    ForEach(team, DivideUp(p_.rows, kLanes), kLanes * p_.inputs,
             [&](int64_t task) HWY_ATTR { PackRows(task * kLanes); });
-    const int64_t across = CeilDiv(p_.outputs, kColumns);
-    ForEach(team, CeilDiv(p_.rows, kRows) * across, kRows * p_.inputs, [&](int64_t task) HWY_ATTR {
+    const int64_t across = DivideUp(p_.outputs, kColumns);
+    ForEach(team, DivideUp(p_.rows, kRows) * across, kRows * p_.inputs, [&](int64_t task) HWY_ATTR {
       MultiplyBlock(task / across * kRows, task % across * kColumns);
     });
   }

@@ -166,7 +166,7 @@ inline void RunWriteCache(const backend::WriteCacheParams& p, void* /*scratch*/,
 
 inline void RunCopyPages(const backend::CopyPagesParams& p, void* /*scratch*/, Team& team) {
   const int64_t piece = std::min<int64_t>(p.page_bytes, 1 << 16);
-  const int64_t pieces = CeilDiv(p.page_bytes, piece);
+  const int64_t pieces = DivideUp(p.page_bytes, piece);
   ForEach(team, p.count * pieces, piece / 8, [&](int64_t task) HWY_ATTR {
     const char* const from = backend::PageAt(p.from, task / pieces);
     char* const to = backend::PageAt(p.to, task / pieces);

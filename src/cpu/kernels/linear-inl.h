@@ -94,7 +94,7 @@ class LinearRun {
     reader_->arrange(InputRow(row), output_.dtype, 0, steps_, lanes_ + row * PaddedSteps());
   }
 
-  int64_t StreamTasks() const { return CeilDiv(output_.width, TaskColumns()); }
+  int64_t StreamTasks() const { return DivideUp(output_.width, TaskColumns()); }
   void Stream(int64_t begin, int64_t end) const {
     const int64_t stop = std::min(end * TaskColumns(), output_.width);
     for (int64_t column = begin * TaskColumns(); column < stop; column += kStreamedColumns) {
@@ -103,11 +103,11 @@ class LinearRun {
   }
 
   int64_t PackTasks() const {
-    return CeilDiv(output_.rows, kLanes) * CeilDiv(steps_, kPanelTaskSteps);
+    return DivideUp(output_.rows, kLanes) * DivideUp(steps_, kPanelTaskSteps);
   }
   void PackRows(int64_t task) const {
     constexpr int64_t kRun = 2 * kStepAlignment;
-    const int64_t parts = CeilDiv(steps_, kPanelTaskSteps);
+    const int64_t parts = DivideUp(steps_, kPanelTaskSteps);
     const int64_t first = task / parts * kLanes;
     const int64_t begin = task % parts * kPanelTaskSteps;
     const int64_t end = std::min(begin + kPanelTaskSteps, steps_);
@@ -131,10 +131,10 @@ class LinearRun {
   }
 
   int64_t BlockTasks(BlockSize size) const {
-    return CeilDiv(output_.rows, size.rows) * CeilDiv(output_.width, size.columns);
+    return DivideUp(output_.rows, size.rows) * DivideUp(output_.width, size.columns);
   }
   void MultiplyBlock(BlockSize size, int64_t task) const {
-    const int64_t across = CeilDiv(output_.width, size.columns);
+    const int64_t across = DivideUp(output_.width, size.columns);
     const int64_t row = task / across * size.rows;
     const int64_t column = task % across * size.columns;
     const int64_t rows = std::min(size.rows, output_.rows - row);
@@ -257,7 +257,7 @@ class LinearRun {
   }
 
   // Panels are [PanelLanes(), kPanelWidth], with a row of x in each column.
-  int64_t PanelLanes() const { return CeilDiv(steps_, kStepAlignment) * reader_->panel_lanes; }
+  int64_t PanelLanes() const { return DivideUp(steps_, kStepAlignment) * reader_->panel_lanes; }
   float* PanelAt(int64_t row, int64_t step) const {
     const int64_t lane = step / kStepAlignment * reader_->panel_lanes;
     return lanes_ + (row / kPanelWidth * PanelLanes() + lane) * kPanelWidth + row % kPanelWidth;

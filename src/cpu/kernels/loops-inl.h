@@ -6,9 +6,7 @@
 #define REPRISE_CPU_KERNELS_LOOPS_INL_H_
 #endif
 
-#include <cmath>
-
-#include "cpu/kernels/tiles-inl.h"
+#include "cpu/kernels/vector-inl.h"
 
 // For the lambdas that the loops below take, whose constant arguments must reach their bodies.
 #define REPRISE_INLINED HWY_ATTR __attribute__((always_inline))

@@ -150,7 +150,7 @@ class Mapping {
       const auto& [size, strides] = shape_.axes[i];
       outer.Add({size, {strides[Params::kA], strides[Params::kY], strides[Params::kB]}});
     }
-    const int64_t pieces = CeilDiv(axis.size, steps);
+    const int64_t pieces = DivideUp(axis.size, steps);
     const int64_t others = outer.Count();
     const bool pieces_first = axis.strides[Params::kA] <= outer.axes[0].strides[0];
     ForEachSpan(team, pieces * others, 2 * inner * steps,

@@ -54,7 +54,7 @@ inline void PenaliseRow(const backend::Penalties& penalties, const backend::Coun
   const int32_t* const counts = backend::CountsOfRow(table, row);
   if (counts == nullptr) return FillRun(kNan, dtype, logits, size);
   const int32_t* const marks = counts + table.tokens;
-  const int64_t words = CeilDiv(size, kPerWord);
+  const int64_t words = DivideUp(size, kPerWord);
   int32_t tokens[kBatch + kLanes * kPerWord];
   for (int64_t first = 0; first < words;) {
     int64_t count = 0;

@@ -33,7 +33,7 @@ class Reduction {
                  (p.reduced.rank == 1 && terms_ <= kFewTerms && p.kept.axes[0].size >= kFewTerms)),
         fold_(FoldOf(p)),
         piece_terms_(columns_ ? 256 * fold_ : 32768),
-        pieces_(CeilDiv(terms_, piece_terms_)) {}
+        pieces_(DivideUp(terms_, piece_terms_)) {}
 
   size_t ScratchBytes() const {
     return pieces_ == 1 ? 0 : outputs_ * pieces_ * sizeof(ReducedTerms);
@@ -44,8 +44,8 @@ class Reduction {
     const int64_t cost = std::min(terms_, piece_terms_);
     if (columns_) {
       const int64_t width = p_.kept.axes[0].size;
-      const int64_t strips = CeilDiv(width, kStridedRun);
-      const int64_t strip = RoundUp(CeilDiv(width, strips), 32);
+      const int64_t strips = DivideUp(width, kStridedRun);
+      const int64_t strip = RoundUp(DivideUp(width, strips), 32);
       ForEach(team, outputs_ / width * strips * pieces_, cost * std::min(width, kStridedRun) / 4,
               [&](int64_t task) HWY_ATTR {
                 const int64_t left = task % strips * strip;

@@ -46,7 +46,7 @@ class RoundedProduct {
   static void Decode(const WeightRows& weight, int64_t index, int64_t step, int64_t steps,
                      int64_t /*rows_ahead*/, float* out) {
     const backend::EncodedWeight row = weight.encoded.FromRow(index);
-    const Words sides = LoadWords(row.side + step / kGroup, CeilDiv(steps, kGroup));
+    const Words sides = LoadWords(row.side + step / kGroup, DivideUp(steps, kGroup));
     hn::Store(ScalesOf(sides), kFloats, out);
     hn::Store(hn::ConvertTo(kFloats, hn::BitCast(kInts, hn::And(sides, SplatWord(0xff)))), kFloats,
               out + kLanes);

@@ -71,7 +71,7 @@ inline void RouteToken(const backend::RouteParams& p, int64_t token, void* room)
 
 inline void RunRoute(const backend::RouteParams& p, void* scratch, Team& team) {
   constexpr int64_t kTaskTokens = 8;
-  team.Run(CeilDiv(p.tokens, kTaskTokens), [&](int64_t begin, int64_t end, int thread) HWY_ATTR {
+  team.Run(DivideUp(p.tokens, kTaskTokens), [&](int64_t begin, int64_t end, int thread) HWY_ATTR {
     void* const room = static_cast<char*>(scratch) + thread * RouteThreadBytes(p.routing);
     for (int64_t token = begin * kTaskTokens; token < std::min(end * kTaskTokens, p.tokens);
          ++token) {

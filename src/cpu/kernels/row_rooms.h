@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "cpu/team.h"
+#include "reprise/backend/rounding.h"
 #include "reprise/device_properties.h"
 
 namespace reprise::cpu {
@@ -22,7 +23,7 @@ struct RowRooms {
   template <class Body>
   void Run(Team& team, void* scratch, int64_t cost, const Body& body) const {
     const int64_t batch = 8192 / cost + 1;
-    team.Run((rows + batch - 1) / batch, [&](int64_t begin, int64_t end, int thread) {
+    team.Run(DivideUp(rows, batch), [&](int64_t begin, int64_t end, int thread) {
       for (int64_t row = begin * batch; row < std::min(end * batch, rows); ++row) {
         body(row, static_cast<T*>(scratch) + (rows < team.size() ? row : thread) * size);
       }

@@ -40,8 +40,8 @@ void ForEachTile(Team& team, const backend::Strided<kOperands>& shape, int64_t w
                  int64_t height, const Body& body) {
   const auto& columns = shape.axes[0];
   const auto& rows = shape.axes[1];
-  const int64_t across = CeilDiv(columns.size, width);
-  const int64_t down = CeilDiv(rows.size, height);
+  const int64_t across = DivideUp(columns.size, width);
+  const int64_t down = DivideUp(rows.size, height);
   const int64_t cost = std::min(width, columns.size) * std::min(height, rows.size);
   ForEach(team, across * down * shape.Count(2), cost / 4, [&](int64_t task) HWY_ATTR {
     const int64_t left = task % across * width;

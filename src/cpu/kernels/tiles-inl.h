@@ -27,9 +27,6 @@ using F32Product = WidenedProduct<DType::kF32>;
 template <class Product>
 using LaneProduct = std::conditional_t<Product::kPerLane == 2, Product, F32Product>;
 
-HWY_INLINE Words BitsOf(Floats v) { return hn::BitCast(kWords, v); }
-HWY_INLINE Floats FloatsOf(Words v) { return hn::BitCast(kFloats, v); }
-
 // Each lane of both is a bf16 already.
 HWY_INLINE Floats PairOf(Floats low, Floats high) {
   return FloatsOf(hn::Or(hn::ShiftRight<16>(BitsOf(low)), BitsOf(high)));
@@ -74,17 +71,6 @@ HWY_INLINE void ToLanes(DType dtype, const void* data, int64_t count, float* out
   std::fill_n(out + count / 2, kLanes - count / 2 % kLanes, 0.0F);
   std::memcpy(out + count / 2, ElementAt(DType::kBf16, data, count - 1), 2);
 }
-
-constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
-
-// An address past the end of the data is harmless.
-HWY_INLINE void Prefetch(const void* data, int64_t offset) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + offset));
-}
-
-// How far ahead of a sequential read to prefetch: a little more than memory's latency covers.
-constexpr int64_t kReadAhead = 4096;
 
 // The bytes of a row that fill one vector of the product.
 template <class Product>

@@ -16,6 +16,7 @@
 #include "hwy/contrib/math/math-inl.h"
 #include "hwy/highway.h"
 #include "reprise/backend/kernels.h"
+#include "reprise/backend/rounding.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
@@ -35,8 +36,19 @@ constexpr int64_t kCacheLine = 64;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-constexpr int64_t CeilDiv(int64_t value, int64_t step) { return (value + step - 1) / step; }
-constexpr int64_t RoundUp(int64_t value, int64_t step) { return CeilDiv(value, step) * step; }
+constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
+
+// An address past the end of the data is harmless.
+HWY_INLINE void Prefetch(const void* data, int64_t offset) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(data) + offset));
+}
+
+// How far ahead of a sequential read to prefetch: a little more than memory's latency covers.
+constexpr int64_t kReadAhead = 4096;
+
+HWY_INLINE Words BitsOf(Floats v) { return hn::BitCast(kWords, v); }
+HWY_INLINE Floats FloatsOf(Words v) { return hn::BitCast(kFloats, v); }
 
 inline char* ElementAt(DType dtype, const void* data, int64_t index) {
   return static_cast<char*>(const_cast<void*>(data)) + index * static_cast<int64_t>(SizeOf(dtype));
@@ -50,8 +62,8 @@ inline char* RowAt(DType dtype, const backend::Rows& rows, int64_t row) {
 // sharing. `cost` is about how many elements one index touches.
 template <class Body>
 void ForEachSpan(Team& team, int64_t count, int64_t cost, const Body& body) {
-  const int64_t batch = CeilDiv(16384, std::max<int64_t>(cost, 1));
-  team.Run(CeilDiv(count, batch), [&](int64_t begin, int64_t end, int thread) HWY_ATTR {
+  const int64_t batch = DivideUp(16384, std::max<int64_t>(cost, 1));
+  team.Run(DivideUp(count, batch), [&](int64_t begin, int64_t end, int thread) HWY_ATTR {
     body(begin * batch, std::min(end * batch, count), thread);
   });
 }

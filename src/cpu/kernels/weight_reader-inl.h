@@ -43,7 +43,7 @@ inline void TransposeToPanel(const float* rows, int64_t stride, int64_t steps, f
 
 struct WeightReader {
   int64_t StepsOf(int64_t inputs) const {
-    return RoundUp(CeilDiv(inputs, paired ? 2 : 1), chunk_steps);
+    return RoundUp(DivideUp(inputs, paired ? 2 : 1), chunk_steps);
   }
 
   bool paired;

@@ -12,7 +12,6 @@
 #include "cuda/kernels/tensor_core.h"
 #include "cuda/kernels/tuned_kernels.h"
 #include "gpu/kernels/attention_head.h"
-#include "gpu/kernels/epilogue.h"
 #include "reprise/backend/attention_math.h"
 
 namespace reprise::gpu {
@@ -30,8 +29,6 @@ constexpr int kMaxSplits = 32;
 // The size that a head is padded to.
 int PaddedHeadSize(int head_size) { return head_size <= 64 ? 64 : head_size <= 128 ? 128 : 256; }
 
-// Compute capability 12 allows a block only 99 KiB of shared memory.
-bool HasRoomForLargeBlocks(const DeviceProperties& device) { return device.architecture < 120; }
 int MostWarps(const DeviceProperties& device) {
   return HasRoomForLargeBlocks(device) ? kMaxWarps : kMaxWarps - 1;
 }
@@ -344,9 +341,7 @@ __global__ __launch_bounds__(kHeadSize <= 128 ? kResidentWarps * kGroupLanes
   const int first_head = kv_head * heads_per_kv + part * kMaxGroup;
   const int group = min(kMaxGroup, heads_per_kv - part * kMaxGroup);
   const auto own_heads = [&](const backend::Rows& rows) {
-    return rows.data == nullptr
-               ? nullptr
-               : static_cast<T*>(rows.data) + row * rows.stride + first_head * params.head_size;
+    return rows.data == nullptr ? nullptr : RowOf<T>(rows, row) + first_head * params.head_size;
   };
   const int position = params.positions[row];
   if (position < 0 || position >= params.position_limit) {
@@ -373,7 +368,7 @@ __global__ __launch_bounds__(kHeadSize <= 128 ? kResidentWarps * kGroupLanes
 
   // The group's queries, and in the first split also the key and the value, go round the warps.
   Overlapped::WaitForPrevious();
-  const T* const qkv = static_cast<const T*>(params.qkv.data) + row * params.qkv.stride;
+  const T* const qkv = RowOf<const T>(params.qkv, row);
   constexpr int kRounds = 3;  // Whose loads fly together.
   const int items = rank == 0 ? group + 2 : group;
 #pragma unroll 1

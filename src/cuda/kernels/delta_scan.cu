@@ -3,8 +3,8 @@
 // A warp keeps 16 rows of the state in its f32 accumulators. Every product has those rows on the
 // left, so the sums of one are the operand of the next without leaving their registers.
 #include "cuda/kernels/delta_plan.h"
-#include "cuda/kernels/delta_scan.h"
 #include "cuda/kernels/overlapped.h"
+#include "cuda/kernels/tuned_kernels.h"
 
 namespace reprise::gpu {
 namespace {
@@ -112,7 +112,7 @@ template <class T>
 __device__ __forceinline__ TwoPartFragments SplitSquare(const TokenSums& sums, int k) {
   const Fragments high = RoundedSquare<T>(sums, k);
   float missed[8];
-  Unpack<T>({high.words[0], high.words[1], high.words[2], high.words[3]}, missed);
+  Unpack<T>(high.vector(), missed);
 #pragma unroll
   for (int i = 0; i < 8; ++i) missed[i] = sums[2 * k + i / 4][i % 4] - missed[i];
   const uint4 low = PackVector<T>(missed);
@@ -169,7 +169,7 @@ class WarpState {
     for (int k = 0; k < kWarpChunk / 16; ++k) {
       const Fragments given = LoadFragments<true>(stage.values.ByRows(k, warp_));
       float values[8];
-      Unpack<T>({given.words[0], given.words[1], given.words[2], given.words[3]}, values);
+      Unpack<T>(given.vector(), values);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         float& error = errors[2 * k + i / 4][i % 4];
@@ -230,12 +230,7 @@ class WarpState {
                                         const TokenSums& outputs, int first_row) const {
 #pragma unroll
     for (int k = 0; k < kWarpChunk / 16; ++k) {
-      const Fragments square = RoundedSquare<T>(outputs, k);
-      asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                       SharedAddress(tile.ByRows(k, warp_))),
-                   "r"(square.words[0]), "r"(square.words[1]), "r"(square.words[2]),
-                   "r"(square.words[3])
-                   : "memory");
+      StoreTransposed(tile.ByRows(k, warp_), RoundedSquare<T>(outputs, k).vector());
     }
     __syncwarp();
     const int column = 16 * warp_ + lane_ % 2 * 8;
@@ -302,16 +297,13 @@ backend::Result LaunchDeltaOnTensorCores(const backend::DeltaParams& params,
 }
 
 bool AcceptsDeltaOnTensorCores(const backend::DeltaParams& params, const DeviceProperties& device) {
-  constexpr int64_t kElement = 2;
   // Keys of any length could take the state beyond the range of f16.
   const bool in_range =
       params.dtype == DType::kBf16 || (params.dtype == DType::kF16 && params.normalize_qk);
-  // Compute capability 12 has too little shared memory for the widest keys.
-  const bool fits = params.key_size <= backend::kMaxDeltaHeadSize / 2 || device.architecture < 120;
+  const bool fits =
+      params.key_size <= backend::kMaxDeltaHeadSize / 2 || HasRoomForLargeBlocks(device);
   return Overlapped::RunsOn(device) && in_range && fits && params.key_size % 8 == 0 &&
-         params.value_size % 8 == 0 &&
-         IsVectorAligned(params.qkv.data, params.qkv.stride * kElement) &&
-         IsVectorAligned(params.out.data, params.out.stride * kElement) &&
+         HasVectorRows(params.dtype, params.value_size, {params.qkv, params.out}) &&
          IsVectorAligned(params.states, params.slot_stride * int64_t{sizeof(float)});
 }
 

@@ -18,13 +18,6 @@ struct Contest<Overlapped> {
   }
 };
 
-template <>
-struct CacheAhead<Overlapped> {
-  __device__ static void Fetch(const void* data, int bytes) {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(data), "r"(bytes) : "memory");
-  }
-};
-
 void AddTunedExpertKernels(backend::KernelTable& table) {
   AddRoutingKernels<Overlapped>(table);
   table.sparse_grouped_matmul = {

@@ -1,7 +1,5 @@
 // The recurrent kernels that overlap their neighbours.
-#include <cmath>
-
-#include "cuda/kernels/delta_scan.h"
+#include "cuda/kernels/exp2.h"
 #include "cuda/kernels/tuned_kernels.h"
 #include "gpu/kernels/causal_conv.h"
 #include "gpu/kernels/delta_step.h"
@@ -12,11 +10,7 @@ namespace {
 
 // FastSilu spends three instructions on subnormal powers, which adding 1 then loses.
 struct FlushingSilu {
-  __device__ static float Of(float x) {
-    float power = x * -static_cast<float>(M_LOG2E);
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
-    return __fdividef(x, 1.0F + power);
-  }
+  __device__ static float Of(float x) { return __fdividef(x, 1.0F + Exp2(x * -kLog2E)); }
 };
 
 }  // namespace

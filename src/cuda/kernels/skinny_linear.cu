@@ -1,3 +1,5 @@
+// Linear for a few rows, on tensor cores.
+//
 // Like the matrix-vector kernel, it uses many small blocks that load whole weight rows into
 // registers before their input exists. A product may take its inputs in any order, so the loaded
 // pieces serve as the instruction's operands as they are. The norm and epilogue are fused in.

@@ -13,6 +13,10 @@ namespace reprise::gpu {
 // Four 8 x 8 matrices of 16-bit elements, spread over a warp. Of each, lane l holds the two
 // elements from column 2 * (l % 4) of row l / 4.
 struct Fragments {
+  __device__ __forceinline__ uint4 vector() const {
+    return {words[0], words[1], words[2], words[3]};
+  }
+
   unsigned words[4];
 };
 
@@ -37,6 +41,14 @@ __device__ __forceinline__ Fragments LoadFragments(const void* row) {
                  : "memory");
   }
   return loaded;
+}
+
+// Four matrices laid out as Fragments. Lane l gives the place of column l % 8 of matrix l / 8.
+__device__ __forceinline__ void StoreTransposed(void* shared, const uint4& words) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                   SharedAddress(shared)),
+               "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+               : "memory");
 }
 
 // Of one of the four matrices.

@@ -12,18 +12,26 @@ namespace reprise::gpu {
 
 inline bool FitsTensorCores(const backend::AttentionParams& params,
                             const DeviceProperties& device) {
-  constexpr int64_t kElement = 2;
-  return Overlapped::RunsOn(device) && params.dtype != DType::kF32 && params.head_size % 8 == 0 &&
+  return Overlapped::RunsOn(device) && params.dtype != DType::kF32 &&
          params.rotary_size % 16 == 0 &&
-         IsVectorAligned(params.gate.data, params.gate.stride * kElement) &&
-         IsVectorAligned(params.qkv.data, params.qkv.stride * kElement) &&
-         IsVectorAligned(params.out.data, params.out.stride * kElement) &&
-         IsVectorAligned(params.keys, params.page_stride * kElement) &&
-         IsVectorAligned(params.values);
+         HasVectorRows(params.dtype, params.head_size,
+                       {params.gate,
+                        params.qkv,
+                        params.out,
+                        {params.keys, params.page_stride},
+                        {params.values, params.page_stride}});
+}
+
+// Compute capability 12 allows a block only 99 KiB of shared memory.
+inline bool HasRoomForLargeBlocks(const DeviceProperties& device) {
+  return device.architecture < 120;
 }
 
 // Linear's blocks are small up to this many rows, and beyond it need all the shared memory.
 inline constexpr int kSkinnyRows = 16;
+
+// The chunked delta rule for 16-bit inputs.
+void AddDeltaOnTensorCores(backend::KernelTable& table);
 
 // Defined where the toolkit can build hopper/.
 void AddHopperAttention(backend::KernelTable& table);

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <filesystem>
 #include <system_error>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -76,6 +77,30 @@ absl::Status File::Write(absl::string_view data) const {
 absl::Status File::LastError(Code code, absl::string_view action) const {
   const std::string reason = std::generic_category().message(errno);
   return Error(code, "cannot ", action, " ", path_, ": ", reason);
+}
+
+absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes) {
+  REPRISE_ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDONLY));
+  return ReadFile(file, max_bytes);
+}
+
+absl::StatusOr<std::string> ReadFile(const File& file, size_t max_bytes) {
+  const auto too_long = [&] {
+    return Error(Code::kBadFile, file.path(), " is longer than the limit of ", max_bytes, " bytes");
+  };
+  const size_t size = file.Size().value_or(0);  // A pipe has none.
+  if (size > max_bytes) return too_long();
+  std::string text;
+  text.reserve(size);
+  std::vector<char> block(size_t{1} << 16);
+  while (true) {
+    const ssize_t count = read(file.fd(), block.data(), block.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return file.LastError(Code::kBadFile, "read");
+    if (count == 0) return text;
+    if (text.size() + count > max_bytes) return too_long();
+    text.append(block.data(), count);
+  }
 }
 
 bool PathExists(const std::string& path) {

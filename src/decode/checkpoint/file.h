@@ -51,6 +51,13 @@ class File {
   std::string path_;
 };
 
+inline constexpr size_t kMaxTextFileBytes = size_t{256} << 20;
+
+// The bytes of a file or a pipe. kNotFound if it is absent, kBadFile if it is unreadable or longer
+// than `max_bytes`.
+absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes = kMaxTextFileBytes);
+absl::StatusOr<std::string> ReadFile(const File& file, size_t max_bytes = kMaxTextFileBytes);
+
 // True for a link to nothing too, so that a file whose bytes are lost is not taken for an absent
 // one.
 bool PathExists(const std::string& path);

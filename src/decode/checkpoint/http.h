@@ -46,10 +46,10 @@ class HttpClient {
 
   // Any whole reply is a success here. A failed transfer is kUnavailable, or on_body's own error.
   virtual absl::StatusOr<HttpReply> Send(const HttpRequest& request) = 0;
-};
 
-// In hexadecimal, for checking a download.
-absl::StatusOr<std::string> Sha256OfFile(const std::string& path);
+  // In hexadecimal, for checking a download. Its library is needed only where libcurl is.
+  virtual absl::StatusOr<std::string> Sha256OfFile(const std::string& path) const = 0;
+};
 
 }  // namespace reprise::decode
 

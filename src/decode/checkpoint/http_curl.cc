@@ -127,6 +127,14 @@ class CurlClient final : public HttpClient {
     return std::move(transfer.reply);
   }
 
+  absl::StatusOr<std::string> Sha256OfFile(const std::string& path) const override {
+    char digest[SHA256_DIGEST_STRING_LENGTH];
+    if (SHA256File(path.c_str(), digest) == nullptr) {
+      return Error(Code::kUnavailable, "cannot read ", path);
+    }
+    return digest;
+  }
+
  private:
   template <class T>
   void Set(CURLoption option, T value) {
@@ -150,14 +158,6 @@ absl::StatusOr<std::unique_ptr<HttpClient>> HttpClient::Create(const HubConnecti
   CurlHandle handle(kStarted == CURLE_OK ? curl.easy_init() : nullptr, curl.easy_cleanup);
   if (handle == nullptr) return Error(Code::kUnavailable, "libcurl failed to start");
   return std::unique_ptr<HttpClient>(std::make_unique<CurlClient>(std::move(handle), connection));
-}
-
-absl::StatusOr<std::string> Sha256OfFile(const std::string& path) {
-  char digest[SHA256_DIGEST_STRING_LENGTH];
-  if (SHA256File(path.c_str(), digest) == nullptr) {
-    return Error(Code::kUnavailable, "cannot read ", path);
-  }
-  return digest;
 }
 
 }  // namespace reprise::decode

@@ -21,7 +21,6 @@
 namespace reprise::decode {
 namespace {
 
-constexpr char kHubConfigFile[] = "config.json";
 constexpr const char* kHubOptionalFiles[] = {"generation_config.json", "tokenizer.json",
                                              "tokenizer_config.json", "special_tokens_map.json",
                                              "chat_template.jinja"};
@@ -47,7 +46,7 @@ bool IsRepoName(const std::string& model) {
 
 // Whether the snapshot has a configuration and all its weights.
 bool CanRun(const RepoCache& cache, const std::string& commit) {
-  if (!cache.Has(commit, kHubConfigFile)) return false;
+  if (!cache.Has(commit, kConfigFile)) return false;
   if (cache.Has(commit, kWeightsFile)) return true;
   const auto shards = ReadShardNames(cache.Snapshot(commit) + "/" + kWeightsIndexFile);
   return shards.ok() && std::all_of(shards->begin(), shards->end(), [&](const std::string& shard) {
@@ -81,7 +80,7 @@ class SnapshotFiller {
 
   // The weights come last, so a snapshot that has them also has every other file.
   absl::Status Fill() {
-    if (!cache_.Has(commit(), kHubConfigFile)) REPRISE_RETURN_IF_ERROR(Store(config_));
+    if (!cache_.Has(commit(), kConfigFile)) REPRISE_RETURN_IF_ERROR(Store(config_));
     for (const char* file : kHubOptionalFiles) REPRISE_RETURN_IF_ERROR(Fetch(file).status());
     REPRISE_RETURN_IF_ERROR(FetchWeights());
     return cache_.SaveCommit(options_.revision, commit());
@@ -183,10 +182,10 @@ absl::StatusOr<std::string> ResolveRepo(const std::string& repo, const HubOption
   absl::StatusOr<HubClient> client = HubClient::Connect(repo);
   if (!client.ok()) return cached_or(client.status(), "");
   const std::string source = " from " + client->host();
-  const absl::StatusOr<RemoteFile> config = client->Describe(options.revision, kHubConfigFile);
+  const absl::StatusOr<RemoteFile> config = client->Describe(options.revision, kConfigFile);
   if (!config.ok()) return cached_or(config.status(), source);
   if (config->presence != RemoteFile::Presence::kPresent) {
-    return cached_or(Error(Code::kNotFound, "no model of that name has a ", kHubConfigFile,
+    return cached_or(Error(Code::kNotFound, "no model of that name has a ", kConfigFile,
                            AdviceForRepo(*client, options.revision,
                                          "; check the name, and choose a model in the transformers "
                                          "format, not GGUF")),
@@ -199,7 +198,7 @@ absl::StatusOr<std::string> ResolveRepo(const std::string& repo, const HubOption
 
 // A repository's folder in the cache stands for the snapshot of its revision.
 std::string ModelFolderIn(const std::string& folder, const std::string& revision) {
-  if (PathExists(folder + "/" + kHubConfigFile)) return folder;
+  if (PathExists(folder + "/" + kConfigFile)) return folder;
   const RepoCache cache(folder);
   const std::optional<std::string> commit = cache.FindCommit(revision);
   return commit && IsDirectory(cache.Snapshot(*commit)) ? cache.Snapshot(*commit) : folder;

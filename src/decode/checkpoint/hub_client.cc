@@ -72,8 +72,8 @@ class BlobWriter {
     return absl::OkStatus();
   }
 
-  absl::Status CheckHash(const std::string& expected) {
-    REPRISE_ASSIGN_OR_RETURN(const std::string actual, Sha256OfFile(file_.path()));
+  absl::Status CheckHash(const HttpClient& http, const std::string& expected) {
+    REPRISE_ASSIGN_OR_RETURN(const std::string actual, http.Sha256OfFile(file_.path()));
     return actual == expected ? absl::OkStatus() : Discard("does not have the file's SHA-256");
   }
 
@@ -237,7 +237,7 @@ absl::Status HubClient::Download(const RemoteFile& remote, const File& partial,
     const absl::StatusOr<HttpReply> reply = Follow(request);
     if (reply.ok() && !reply->succeeded()) return Refusal(*reply);
     absl::Status status = reply.ok() ? writer.CheckWhole(*reply) : reply.status();
-    if (status.ok() && remote.etag_is_sha256) return writer.CheckHash(remote.etag);
+    if (status.ok() && remote.etag_is_sha256) return writer.CheckHash(*http_, remote.etag);
     // A connection that dropped after making headway is worth another try.
     if (status.ok() || writer.length() <= request.first_byte || attempt == kMaxDownloadAttempts) {
       return status;

@@ -1,10 +1,6 @@
 #include "decode/checkpoint/json.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
 #include <limits>
 
@@ -145,31 +141,29 @@ class JsonBuilder final : public Json::json_sax_t {
   absl::Status status_;
 };
 
-}  // namespace
-
-absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes) {
-  REPRISE_ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDONLY));
-  return ReadFile(file, max_bytes);
-}
-
-absl::StatusOr<std::string> ReadFile(const File& file, size_t max_bytes) {
-  const auto too_long = [&] {
-    return Error(Code::kBadFile, file.path(), " is longer than the limit of ", max_bytes, " bytes");
-  };
-  const size_t size = file.Size().value_or(0);  // A pipe has none.
-  if (size > max_bytes) return too_long();
-  std::string text;
-  text.reserve(size);
-  std::vector<char> block(size_t{1} << 16);
-  while (true) {
-    const ssize_t count = read(file.fd(), block.data(), block.size());
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) return file.LastError(Code::kBadFile, "read");
-    if (count == 0) return text;
-    if (text.size() + count > max_bytes) return too_long();
-    text.append(block.data(), count);
+// Python's json writes these bare words and reads them back, so checkpoints have them. As strings,
+// they are an error only in a field that is read.
+std::string QuoteNonFiniteNumbers(absl::string_view text) {
+  std::string quoted;
+  size_t copied = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '"') {
+      while (++at < text.size() && text[at] != '"') at += text[at] == '\\' ? 1 : 0;
+      continue;
+    }
+    for (const absl::string_view word : {"-Infinity", "Infinity", "NaN"}) {
+      if (!absl::StartsWith(text.substr(at), word)) continue;
+      absl::StrAppend(&quoted, text.substr(copied, at - copied), "\"", word, "\"");
+      copied = at + word.size();
+      at = copied - 1;
+      break;
+    }
   }
+  absl::StrAppend(&quoted, text.substr(copied));
+  return quoted;
 }
+
+}  // namespace
 
 absl::StatusOr<Json> ParseJson(absl::string_view text, const std::vector<JsonSink>& sinks) {
   return JsonBuilder(text, sinks).Parse();
@@ -179,6 +173,8 @@ absl::StatusOr<Json> ReadJsonFile(const std::string& path, const std::vector<Jso
   REPRISE_ASSIGN_OR_RETURN(const File file, File::OpenRegular(path));
   REPRISE_ASSIGN_OR_RETURN(const std::string text, ReadFile(file, kMaxJsonBytes));
   absl::StatusOr<Json> json = ParseJson(text, sinks);
+  // Sinks cannot be fed twice.
+  if (!json.ok() && sinks.empty()) json = ParseJson(QuoteNonFiniteNumbers(text));
   if (!json.ok()) return Annotate(json.status(), path);
   if (!json->is_object()) {
     return Error(Code::kBadFile, path, ": expected a JSON object, not ", DescribeJson(*json));

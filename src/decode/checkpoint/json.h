@@ -1,4 +1,4 @@
-// Reading files and JSON without exceptions. Errors name the file or the key.
+// Reading JSON without exceptions. Errors name the file or the key.
 #ifndef REPRISE_DECODE_CHECKPOINT_JSON_H_
 #define REPRISE_DECODE_CHECKPOINT_JSON_H_
 
@@ -19,16 +19,12 @@ namespace reprise::decode {
 
 using Json = nlohmann::json;
 
-inline constexpr size_t kMaxTextFileBytes = size_t{256} << 20;
+inline constexpr char kConfigFile[] = "config.json";
+
 inline constexpr size_t kMaxJsonBytes = 100'000'000;  // safetensors' own limit for a header.
 inline constexpr size_t kMaxJsonDepth = 64;
 // Three bytes of text can make a value of a hundred, so the text's length alone bounds too little.
 inline constexpr size_t kMaxJsonValues = size_t{1} << 21;
-
-// The bytes of a file or a pipe. kNotFound if it is absent, kBadFile if it is unreadable or longer
-// than `max_bytes`.
-absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes = kMaxTextFileBytes);
-absl::StatusOr<std::string> ReadFile(const File& file, size_t max_bytes = kMaxTextFileBytes);
 
 // Takes the members of one large object or array as they are parsed, so that they are never stored.
 // The container is left empty. In an array, `key` is empty. A member counts as one value.
@@ -41,6 +37,7 @@ struct JsonSink {
 absl::StatusOr<Json> ParseJson(absl::string_view text, const std::vector<JsonSink>& sinks = {});
 
 // A regular file of one JSON object. Errors name the file; kNotFound means that it is absent.
+// Without sinks, Infinity and NaN are read as strings.
 absl::StatusOr<Json> ReadJsonFile(const std::string& path, const std::vector<JsonSink>& sinks = {});
 
 // The value of `key`, or null if it is absent, is JSON's null, or `object` is not an object.

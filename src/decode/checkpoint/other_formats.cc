@@ -7,6 +7,8 @@
 #include <iterator>
 #include <system_error>
 
+#include "absl/strings/match.h"
+
 namespace reprise::decode {
 namespace {
 
@@ -16,6 +18,8 @@ struct OtherFormat {
 };
 
 constexpr char kUnfinishedAdvice[] = "; a download has not finished, so resume it";
+constexpr char kGgufAdvice[] =
+    "; GGUF files are not supported, so use the model's safetensors release";
 constexpr char kPickleAdvice[] =
     "; PyTorch's .bin and .pth files are not supported, so convert them with save_pretrained()";
 
@@ -25,7 +29,7 @@ constexpr OtherFormat kOtherFormats[] = {
     {"*.safetensors.crdownload", kUnfinishedAdvice},
     {"*.safetensors.part", kUnfinishedAdvice},
     {"model-*-of-*.safetensors", "; download the index that belongs to its shards"},
-    {"*.gguf", "; GGUF files are not supported, so use the model's safetensors release"},
+    {"*.gguf", kGgufAdvice},
     {"pytorch_model*.bin*", kPickleAdvice},
     {"consolidated*.safetensors",
      "; consolidated.safetensors is Mistral's own format, so download the model's files for "
@@ -42,7 +46,7 @@ constexpr OtherFormat kOtherFormats[] = {
 const OtherFormat* FindOtherFormat(const std::filesystem::path& path) {
   const auto* found =
       std::find_if(std::begin(kOtherFormats), std::end(kOtherFormats), [&](const auto& format) {
-        return fnmatch(format.pattern, path.filename().c_str(), FNM_PERIOD) == 0;
+        return fnmatch(format.pattern, path.filename().c_str(), FNM_PERIOD | FNM_CASEFOLD) == 0;
       });
   return found != std::end(kOtherFormats) && found->advice != nullptr ? found : nullptr;
 }
@@ -52,6 +56,12 @@ const OtherFormat* FindOtherFormat(const std::filesystem::path& path) {
 const char* AdviceForFile(const std::string& path, const char* otherwise) {
   const OtherFormat* format = FindOtherFormat(path);
   return format != nullptr ? format->advice : otherwise;
+}
+
+const char* AdviceForContent(absl::string_view start, const char* otherwise) {
+  if (absl::StartsWith(start, "GGUF")) return kGgufAdvice;
+  // torch.save writes a zip archive.
+  return absl::StartsWith(start, "PK\3\4") ? kPickleAdvice : otherwise;
 }
 
 const char* AdviceForFolder(const std::string& folder, const char* otherwise) {

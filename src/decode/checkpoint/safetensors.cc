@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "decode/checkpoint/file.h"
 #include "decode/checkpoint/json.h"
 #include "decode/checkpoint/other_formats.h"
@@ -100,9 +101,11 @@ absl::StatusOr<std::string> ReadHeaderText(const File& file, size_t size) {
     return Error(Code::kBadFile, "the header has ", length, " bytes, more than the limit of ",
                  kMaxJsonBytes);
   }
-  if (length == 0 || length > kMaxJsonBytes) {
+  // Another format's first bytes can pass for a length, but no brace follows them.
+  const char* const advice = start[kHeaderLengthBytes] == '{' ? "" : AdviceForContent(start, "");
+  if (length == 0 || length > kMaxJsonBytes || *advice != '\0') {
     return Error(Code::kBadFile, "this is not a safetensors file: it begins with ",
-                 Quoted(start.substr(0, kHeaderLengthBytes)));
+                 Quoted(start.substr(0, kHeaderLengthBytes)), advice);
   }
   if (kHeaderLengthBytes + length > size) return CutOffError(size, kHeaderLengthBytes + length);
   std::string text(length, '\0');
@@ -151,6 +154,7 @@ absl::StatusOr<WeightMap> ParseWeightMap(const Json& index) {
   WeightMap map;
   for (const auto& member : listed->items()) {
     REPRISE_ASSIGN_OR_RETURN(std::string shard, JsonAs<std::string>(member.value(), member.key()));
+    if (absl::StartsWith(shard, "./")) shard.erase(0, 2);
     if (!StaysInFolder(shard)) {
       return Error(Code::kBadFile, "shard ", Quoted(shard), " is not inside the model's folder");
     }

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "decode/models/memory_plan.h"
+#include "reprise/backend/rounding.h"
 #include "reprise/copy.h"
 
 namespace reprise::decode {
@@ -13,10 +14,9 @@ absl::StatusOr<InputBlock> InputBlock::Create(StreamView stream, const MemoryPla
   size_t bytes = 0;
   const auto next = [&](int64_t count) {
     const Field field = {bytes, count};
-    bytes += (count * sizeof(int32_t) + 15) / 16 * 16;
+    bytes += RoundUp(count * sizeof(int32_t), 16);
     return field;
   };
-  constexpr auto kSettingsWords = int64_t{sizeof(ops::SamplingSettings) / sizeof(int32_t)};
   InputBlock block;
   block.table_width_ = PageTableWidth(plan);
   Layout& layout = block.layout_;

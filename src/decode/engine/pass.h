@@ -15,6 +15,7 @@ namespace reprise::decode {
 inline constexpr int64_t kMaxPassesInFlight = 3;
 inline constexpr int64_t kMaxPromptsInPass = 32;
 inline constexpr int32_t kNowhere = -1;
+inline constexpr int64_t kSettingsWords = sizeof(ops::SamplingSettings) / sizeof(int32_t);
 
 // What a job has on the device. A job that is waiting has the defaults.
 struct Placement {

@@ -6,7 +6,6 @@ namespace reprise::decode {
 namespace {
 
 using Ids = absl::Span<const int32_t>;
-constexpr size_t kSettingsWords = sizeof(ops::SamplingSettings) / sizeof(int32_t);
 
 // Every number in an order fits an i32.
 struct OrderWriter {

@@ -1,14 +1,13 @@
 #include "decode/engine/pass_shape.h"
 
 #include "decode/models/memory_plan.h"
+#include "reprise/backend/rounding.h"
 
 namespace reprise::decode {
 namespace {
 
 // Longer passes keep a GPU busy without a graph, and would only make the arena larger.
 constexpr int64_t kMaxCapturedRows = 512;
-
-int64_t RoundUp(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
 
 int64_t DecodeBucket(int64_t rows) {
   if (rows <= 4) return rows == 3 ? 4 : rows;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "absl/base/casts.h"
+#include "reprise/backend/rounding.h"
 #include "reprise/backend/weight_formats.h"
 
 namespace reprise::decode {
@@ -54,7 +55,7 @@ void RepackBand(const CodedModule& module, Portion columns, const uint32_t* band
   const bool awq = module.layout == CodeLayout::kAwq;
   const int outputs_in_word = awq ? 8 : 1;
   const int inputs_in_word = awq ? 1 : 32 / module.bits;
-  const int64_t pitch = (band_size + outputs_in_word - 1) / outputs_in_word;
+  const int64_t pitch = DivideUp(band_size, outputs_in_word);
   const int per_word = 32 / bits;
   const int64_t row_words = columns.count / per_word;
   const auto merge = bits == 4 ? &MergeCodes<4> : &MergeCodes<8>;
@@ -71,7 +72,7 @@ void RepackBand(const CodedModule& module, Portion columns, const uint32_t* band
     }
     for (int64_t output = start; output < end; output += kTileOutputs) {
       const int64_t outputs = std::min(kTileOutputs, end - output);
-      const int64_t stored = (outputs + outputs_in_word - 1) / outputs_in_word;
+      const int64_t stored = DivideUp(outputs, outputs_in_word);
       for (int64_t w = 0; w < words; ++w) {
         for (int place = 0; place < outputs_in_word; ++place) {
           merge(inputs + w * per_word, (1U << module.bits) - 1, 4 * place, stored,
@@ -177,7 +178,7 @@ absl::Status CodeReader::LoadBand(const WeightPart& part, int64_t output) {
   band_first_ = output / 8 * 8;
   band_size_ = std::min(most, part_end - band_first_);
   const int64_t outputs_in_word = module.layout == CodeLayout::kAwq ? 8 : 1;
-  const int64_t pitch = (band_size_ + outputs_in_word - 1) / outputs_in_word;
+  const int64_t pitch = DivideUp(band_size_, outputs_in_word);
   codes_.resize(module.codes.shape[0] * pitch);
   // Inputs that are in order lie together, so those of other ranks are left unread.
   const Portion inputs = module.order.empty() ? part.columns : Portion::All(module.inputs);

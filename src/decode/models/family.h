@@ -12,8 +12,6 @@
 
 namespace reprise::decode {
 
-inline constexpr char kConfigFile[] = "config.json";
-
 struct Family {
   const char* model_type;
   void (*read_config)(ConfigReader& reader, ModelConfig& config);

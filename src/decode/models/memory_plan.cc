@@ -137,11 +137,6 @@ void PlanWeights(const ModelConfig& config, const std::vector<WeightSpec>& specs
   plan.rope_bytes = tables * plan.max_context * RotarySize(config) * sizeof(float);
 }
 
-void SetKvPages(int64_t pages, MemoryPlan& plan) {
-  plan.kv_pages = pages;
-  plan.kv_bytes = pages * kPageTokens * plan.kv_bytes_per_token;
-}
-
 // Returns the most pages that the options allow. A cache that is sized from free memory gets only
 // those of one request for now.
 absl::StatusOr<int64_t> PlanSequences(const ModelConfig& config, const ModelOptions& options,
@@ -299,6 +294,11 @@ absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
     PlanPackedCopy(device, config, specs, available, plan);
   }
   return plan;
+}
+
+void SetKvPages(int64_t pages, MemoryPlan& plan) {
+  plan.kv_pages = pages;
+  plan.kv_bytes = pages * kPageTokens * plan.kv_bytes_per_token;
 }
 
 void CountMadeWeights(const std::vector<WeightSpec>& specs, const StepReads& reads,

@@ -40,6 +40,8 @@ absl::StatusOr<MemoryPlan> PlanMemory(Device device, const ModelConfig& config,
                                       const ModelOptions& options, size_t available,
                                       bool split = false);
 
+void SetKvPages(int64_t pages, MemoryPlan& plan);
+
 // Replaces the plan's figures for the weights with what they came to, once they are made.
 void CountMadeWeights(const std::vector<WeightSpec>& specs, const StepReads& reads,
                       MemoryPlan& plan);

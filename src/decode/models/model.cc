@@ -6,6 +6,7 @@
 #include <numeric>
 #include <vector>
 
+#include "decode/models/checkpoint_fit.h"
 #include "decode/models/decoder.h"
 #include "decode/models/encodings.h"
 #include "decode/models/family.h"

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "comm/group_state.h"
+#include "decode/models/memory_plan.h"
 
 namespace reprise::decode {
 
@@ -65,7 +66,7 @@ absl::Status Loading::LowerPlan(const ModelConfig& whole, MemoryPlan& plan) cons
     plan.prefill_chunk = std::min(plan.prefill_chunk, other.prefill_chunk);
     plan.scoring_chunk = std::min(plan.scoring_chunk, other.scoring_chunk);
   }
-  plan.kv_bytes = plan.kv_pages * kPageTokens * plan.kv_bytes_per_token;
+  SetKvPages(plan.kv_pages, plan);
   return absl::OkStatus();
 }
 

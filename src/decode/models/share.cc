@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "decode/models/sizes.h"
+#include "reprise/backend/rounding.h"
 #include "reprise/backend/weight_formats.h"
 
 namespace reprise::decode {
@@ -20,7 +21,7 @@ bool HeadsDivide(int64_t heads, int64_t key_heads, int64_t ranks) {
 
 // Rows of logits stay aligned for 16-byte stores, unless that would leave the last rank none.
 int64_t VocabularyStep(int64_t vocabulary, int64_t ranks) {
-  const int64_t least = (vocabulary + ranks - 1) / ranks;
+  const int64_t least = DivideUp(vocabulary, ranks);
   const int64_t aligned = (least + 7) / 8 * 8;
   return ranks > 1 && aligned * (ranks - 1) < vocabulary ? aligned : least;
 }
@@ -58,7 +59,7 @@ Portion ColumnsOf(int64_t columns, int64_t rank, int64_t ranks) {
   int64_t unit = 128;
   for (; unit > 1; unit /= 2) {
     const int64_t units = columns / unit;
-    const int64_t largest = (units + ranks - 1) / ranks;
+    const int64_t largest = DivideUp(units, ranks);
     // Encoded weights need whole steps of columns, which is worth any imbalance.
     if (columns % unit == 0 && units >= ranks &&
         (unit <= backend::kEncodedColumnStep || 16 * largest * ranks <= 17 * units)) {

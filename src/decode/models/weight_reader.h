@@ -16,15 +16,6 @@
 
 namespace reprise::decode {
 
-// Fits `names` and `config` to what the checkpoint holds, as transformers does. The prefix may
-// vary, experts may be fused or apart, a tied pair may be stored under either name, and a pair that
-// differs, or whose head is quantised, is not tied.
-absl::Status AdaptToCheckpoint(const Checkpoint& checkpoint, TensorNames& names,
-                               ModelConfig& config);
-
-// An error that names the first tensor that is missing, misshapen or not floating-point.
-absl::Status CheckTensors(const Checkpoint& checkpoint, const std::vector<WeightSpec>& specs);
-
 // Threads: one, with one stream. Several readers may share a checkpoint.
 class WeightReader {
  public:

@@ -74,9 +74,10 @@ class WeightQueue {
 
 absl::Status ReadOnThreads(StreamView stream, const MemoryPlan& plan, WeightQueue& queue) {
   const Device device = stream.device();
-  const auto help = [&]() -> absl::Status {
-    REPRISE_ASSIGN_OR_RETURN(const Stream own, Stream::Create(device));
-    return queue.Work(own);
+  // A helper that cannot start leaves its share to the others.
+  const auto help = [&] {
+    const absl::StatusOr<Stream> own = Stream::Create(device);
+    return own.ok() ? queue.Work(*own) : absl::OkStatus();
   };
   std::vector<std::future<absl::Status>> helpers;
   for (size_t thread = 1; thread < ReadingThreads(device, queue.bytes()); ++thread) {
@@ -84,11 +85,14 @@ absl::Status ReadOnThreads(StreamView stream, const MemoryPlan& plan, WeightQueu
   }
   // BLAS takes about 75 MB, which short prompts never need and a smaller model would notice.
   constexpr size_t kBytesThatHideBlas = size_t{4} << 30;
+  std::future<absl::Status> blas;
   if (plan.weight_bytes >= kBytesThatHideBlas && !device.Supports(Feature::kHostAddressable)) {
-    helpers.push_back(std::async(kOnAThread, StartBlas, device, plan.dtype));
+    blas = std::async(kOnAThread, StartBlas, device, plan.dtype);
   }
   absl::Status status = queue.Work(stream);
   for (std::future<absl::Status>& helper : helpers) status.Update(helper.get());
+  // If it failed, the first product that needs BLAS tries again.
+  if (blas.valid()) blas.wait();
   return status.ok() && !helpers.empty() ? device.pool().Trim() : status;
 }
 

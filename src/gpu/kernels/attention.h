@@ -259,7 +259,7 @@ __global__ __launch_bounds__(kMaxBlockThreads) void Attention(const AttentionLau
   const HeadPrologue<T> prologue(params, in_range ? position : -1);
 
   Schedule::WaitForPrevious();
-  const T* const qkv = static_cast<const T*>(params.qkv.data) + row * params.qkv.stride;
+  const T* const qkv = RowOf<const T>(params.qkv, row);
   const T* const own_key = qkv + (params.heads + kv_head) * params.head_size;
   prologue.Stage(qkv + head * params.head_size, own_key,
                  own_key + params.kv_heads * params.head_size, staged);

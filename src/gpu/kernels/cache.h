@@ -118,12 +118,9 @@ backend::Result LaunchCopyPages(const backend::CopyPagesParams& p,
 // Rope, WriteCache and the copies of pages.
 template <class Schedule>
 void AddCacheKernels(backend::KernelTable& table) {
-  const auto runs = [](const auto& /*params*/, const DeviceProperties& device) {
-    return Schedule::RunsOn(device);
-  };
-  table.rope = {&LaunchRope<Schedule>, runs};
-  table.write_cache = {&LaunchWriteCache<Schedule>, runs};
-  table.copy_pages = {&LaunchCopyPages<Schedule>, runs};
+  table.rope = {&LaunchRope<Schedule>, &RunsOn<Schedule>};
+  table.write_cache = {&LaunchWriteCache<Schedule>, &RunsOn<Schedule>};
+  table.copy_pages = {&LaunchCopyPages<Schedule>, &RunsOn<Schedule>};
 }
 
 }  // namespace reprise::gpu

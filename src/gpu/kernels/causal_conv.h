@@ -392,9 +392,7 @@ backend::Result LaunchCausalConv(const backend::CausalConvParams& params,
 
 template <class Schedule, class Silu = PortableSilu>
 void AddCausalConv(backend::KernelTable& table) {
-  table.causal_conv = {&LaunchCausalConv<Schedule, Silu>,
-                       [](const backend::CausalConvParams& /*params*/,
-                          const DeviceProperties& device) { return Schedule::RunsOn(device); }};
+  table.causal_conv = {&LaunchCausalConv<Schedule, Silu>, &RunsOn<Schedule>};
 }
 
 }  // namespace reprise::gpu

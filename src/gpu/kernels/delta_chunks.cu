@@ -393,10 +393,8 @@ backend::Result LaunchDeltaChunks(const backend::DeltaParams& params,
 
 backend::Result LaunchDeltaFinish(const backend::DeltaParams& params,
                                   const backend::KernelContext& context) {
-  const auto size = static_cast<int64_t>(SizeOf(params.dtype));
-  const bool vectors = IsVectorAligned(params.norm, params.value_size * size) &&
-                       IsVectorAligned(params.out.data, params.out.stride * size) &&
-                       IsVectorAligned(params.gate.data, params.gate.stride * size);
+  const bool vectors = IsVectorAligned(params.norm) &&
+                       HasVectorRows(params.dtype, params.value_size, {params.out, params.gate});
   const auto kernel = VisitFloatType(params.dtype, [&](auto element) {
     using T = decltype(element);
     return vectors ? &FinishHeads<T, kVectorSize<T>> : &FinishHeads<T, 1>;

@@ -2,11 +2,13 @@
 #ifndef REPRISE_GPU_KERNELS_ELEMENTS_H_
 #define REPRISE_GPU_KERNELS_ELEMENTS_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <initializer_list>
 #include <type_traits>
 
 #include "reprise/backend/kernels/common.h"
+#include "reprise/backend/rounding.h"
 #include "reprise/dtype.h"
 #include "reprise/kernel.h"
 
@@ -14,9 +16,14 @@ namespace reprise::gpu {
 
 inline constexpr int64_t kMaxGridSide = 65535;
 
-template <class T>
-REPRISE_HOST_DEVICE constexpr T DivideUp(T value, T divisor) {
-  return (value + divisor - 1) / divisor;
+inline dim3 GridOf(int64_t across, int64_t down) {
+  return {static_cast<unsigned>(across), static_cast<unsigned>(std::min(down, kMaxGridSide))};
+}
+
+// The least power of two that is `value` or more, but at most `limit`, as its exponent.
+inline int BitsFor(int64_t value, int64_t limit = INT64_MAX) {
+  const int64_t reach = std::min(value, limit);
+  return reach <= 1 ? 0 : 64 - __builtin_clzll(static_cast<uint64_t>(reach - 1));
 }
 
 inline bool IsVectorAligned(const void* data, int64_t stride_bytes = 0) {

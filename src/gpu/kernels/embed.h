@@ -81,7 +81,7 @@ __global__ __launch_bounds__(kEmbedThreads) void EmbedRows(const backend::EmbedP
       }
     }
   }
-  auto* out = reinterpret_cast<Unit*>(static_cast<T*>(params.out.data) + row * params.out.stride);
+  auto* out = reinterpret_cast<Unit*>(RowOf<T>(params.out, row));
 #pragma unroll
   for (int64_t i = 0; i < kEmbedLoads; ++i) {
     if (first + i * kGroupLanes < units) out[first + i * kGroupLanes] = values[i];

@@ -118,8 +118,7 @@ __global__ __launch_bounds__(kCodingThreads) void DecodeRows(const backend::Deco
       piece.Widen(values);
 #pragma unroll
       for (float& value : values) value *= piece.scale();
-      using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
-      Pack<Bits, Piece::kSize>::Round(kDTypeOf<T>, values).Store(out, int64_t{i} * Piece::kSize);
+      PackOf<T, Piece::kSize>::Round(kDTypeOf<T>, values).Store(out, int64_t{i} * Piece::kSize);
     }
     for (int column = lane; !in_vectors && column < pieces * Piece::kSize; column += lanes) {
       out[order == nullptr ? column : order[column]] = FromFloat<T>(backend::WeightAt(row, column));

@@ -60,8 +60,8 @@ backend::Result LaunchGroupedMatmul(const backend::GroupedMatmulParams& p,
   if (AcceptsGroupedVector<InOrder>(p, *context.properties)) {
     return LaunchGroupedVector<InOrder>(p, context);
   }
-  const dim3 blocks(GridFor(DivideUp<int64_t>(p.gated ? p.outputs / 2 : p.outputs, kTileSide)),
-                    GridFor(std::min(BandCount(p), kMaxGridSide)));
+  const dim3 blocks =
+      GridOf(DivideUp<int64_t>(p.gated ? p.outputs / 2 : p.outputs, kTileSide), BandCount(p));
   const auto kernel =
       VisitFloatType(p.dtype, [](auto element) { return &GroupedTiles<decltype(element)>; });
   return Launch(kernel, blocks, kTileThreads, context.stream, p);

@@ -22,13 +22,10 @@ bool AcceptsEncodedGroupedVector(const backend::GroupedMatmulParams& p,
 // All but the plain grouped product.
 template <class Schedule>
 void AddRoutingKernels(backend::KernelTable& table) {
-  const auto runs = [](const auto& /*params*/, const DeviceProperties& device) {
-    return Schedule::RunsOn(device);
-  };
-  table.route = {&LaunchRoute<Schedule>, runs, &RouteScratch};
-  table.index_tokens = {&LaunchIndexTokens<Schedule>, runs, &IndexScratch};
-  table.expand_tokens = {&LaunchExpandTokens<Schedule>, runs};
-  table.reduce_experts = {&LaunchReduceExperts<Schedule>, runs};
+  table.route = {&LaunchRoute<Schedule>, &RunsOn<Schedule>, &RouteScratch};
+  table.index_tokens = {&LaunchIndexTokens<Schedule>, &RunsOn<Schedule>, &IndexScratch};
+  table.expand_tokens = {&LaunchExpandTokens<Schedule>, &RunsOn<Schedule>};
+  table.reduce_experts = {&LaunchReduceExperts<Schedule>, &RunsOn<Schedule>};
   table.mixture = {&LaunchMixture<Schedule, false>, &AcceptsMixture<Schedule, false>,
                    &MixtureScratch};
   table.encoded_mixture = {&LaunchMixture<Schedule, true>, &AcceptsMixture<Schedule, true>,

@@ -56,10 +56,7 @@ backend::Result LaunchFillNormal(const backend::FillNormalParams& params,
 
 template <class Schedule>
 void AddFillNormalKernel(backend::KernelTable& table) {
-  table.fill_normal = {&LaunchFillNormal<Schedule>,
-                       [](const backend::FillNormalParams&, const DeviceProperties& device) {
-                         return Schedule::RunsOn(device);
-                       }};
+  table.fill_normal = {&LaunchFillNormal<Schedule>, &RunsOn<Schedule>};
 }
 
 }  // namespace reprise::gpu

@@ -7,7 +7,7 @@
 
 #include "gpu/kernels/epilogue.h"
 #include "gpu/kernels/row_tile.h"
-#include "gpu/kernels/sorted_rows.h"
+#include "reprise/backend/routing_math.h"
 
 namespace reprise::gpu {
 

@@ -140,9 +140,8 @@ backend::Result LaunchNarrowInt8Matmul(const backend::MatmulParams& params,
 
 backend::Result LaunchTiledInt8Matmul(const backend::MatmulParams& params,
                                       const backend::KernelContext& context) {
-  const dim3 blocks(
-      static_cast<unsigned>(DivideUp<int64_t>(params.outputs, kTileSide)),
-      static_cast<unsigned>(std::min(DivideUp<int64_t>(params.rows, kTileSide), kMaxGridSide)));
+  const dim3 blocks = GridOf(DivideUp<int64_t>(params.outputs, kTileSide),
+                             DivideUp<int64_t>(params.rows, kTileSide));
   return Launch(&TiledInt8Matmul, blocks, kTileThreads, context.stream, params);
 }
 

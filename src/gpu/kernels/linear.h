@@ -100,7 +100,7 @@ inline SharedSplit SplitFor(const backend::MatmulParams& matmul) {
 template <class Schedule, class Piece, int kLoads, int kRows, bool kLong = false>
 backend::Result LaunchTile(LinearLaunch launch, const backend::KernelContext& context) {
   const backend::MatmulParams& matmul = launch.params.matmul;
-  while (1 << launch.row_bits < matmul.rows) ++launch.row_bits;
+  launch.row_bits = BitsFor(matmul.rows);
   const auto blocks =
       static_cast<unsigned>(DivideUp<int64_t>(matmul.outputs, kRows) << launch.row_bits);
   const int threads =

@@ -12,7 +12,6 @@
 #include "gpu/kernels/epilogue.h"
 #include "gpu/kernels/routing.h"
 #include "gpu/kernels/row_tile.h"
-#include "gpu/kernels/sorted_rows.h"
 
 namespace reprise::gpu {
 
@@ -36,13 +35,6 @@ struct MixtureLaunch {
   float* factors;  // [tokens, chosen + 1]: each slot's weight.
   int hidden_width;
   int upcoming_share;  // The bytes that each of the first kFetchingBlocks brings into the cache.
-};
-
-// Brings sealed memory into the cache without waiting for it, where a schedule specialises this.
-// Addresses and sizes are multiples of 16.
-template <class Schedule>
-struct CacheAhead {
-  __device__ static void Fetch(const void* /*data*/, int /*bytes*/) {}
 };
 
 // A token's choices, in shared memory.
@@ -108,7 +100,7 @@ __global__ __launch_bounds__(kMaxBlockThreads,
   const int place = static_cast<int>(blockIdx.x / static_cast<unsigned>(p.tokens)) - 1;
   if (thread == 0 && blockIdx.x < kFetchingBlocks && args.upcoming_share > 0) {
     const int64_t start = int64_t{blockIdx.x} * args.upcoming_share;
-    CacheAhead<Schedule>::Fetch(static_cast<const char*>(p.upcoming) + start, args.upcoming_share);
+    Schedule::Prefetch(static_cast<const char*>(p.upcoming) + start, args.upcoming_share);
   }
   if (place < 0) return WeighSlots<Schedule, T>(args, token, choices);
 

@@ -112,9 +112,7 @@ void AddPenaltyKernels(backend::KernelTable& table) {
         return Schedule::Launch(&CountTokens<Schedule>, {blocks, kPenaltyThreads}, context.stream,
                                 p);
       },
-      [](const backend::CountTokensParams& /*p*/, const DeviceProperties& device) {
-        return Schedule::RunsOn(device);
-      }};
+      &RunsOn<Schedule>};
 }
 
 }  // namespace reprise::gpu

@@ -310,7 +310,7 @@ class RadixPlan {
   RadixPlan(const backend::TopKParams& params, const DeviceProperties& device)
       : params_(params),
         passes_(static_cast<int>(SizeOf(params.dtype))),
-        index_bits_(IndexBitsFor(params.width)),
+        index_bits_(BitsFor(params.width)),
         wide_((passes_ - 1) * kDigitBits + index_bits_ > 32) {
     // Each block adds up the counts of all its row's segments, so there must not be many.
     const int64_t most =

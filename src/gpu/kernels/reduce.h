@@ -13,7 +13,7 @@ namespace reprise::gpu {
 inline constexpr int kMaxBlockThreads = 512;
 inline constexpr int kMaxBlockGroups = kMaxBlockThreads / kGroupLanes;
 
-// Blocks stride over whatever lies beyond the grid.
+// A kernel that may have more tasks than this must stride over the rest.
 inline unsigned GridFor(int64_t tasks) {
   return static_cast<unsigned>(std::min<int64_t>(tasks, INT_MAX));
 }

@@ -154,9 +154,9 @@ __global__ __launch_bounds__(kRouteTokens* kGroupLanes) void Route(const RouteAr
   const int count = RouteKeyCount(p.routing);
   uint32_t* const keys =
       count <= kStagedRouteKeys ? staged[group] : args.spilled_keys + place * count;
-  int32_t* const ids = static_cast<int32_t*>(p.ids.data) + token * p.ids.stride;
-  float* const weights = static_cast<float*>(p.weights.data) + token * p.weights.stride;
-  const T* const logits = static_cast<const T*>(p.logits.data) + token * p.logits.stride;
+  int32_t* const ids = RowOf<int32_t>(p.ids, token);
+  float* const weights = RowOf<float>(p.weights, token);
+  const T* const logits = RowOf<const T>(p.logits, token);
   const auto logit_of = [logits](int e) { return ToFloat(logits[e]); };
 
   Schedule::WaitForPrevious();

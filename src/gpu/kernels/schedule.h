@@ -1,8 +1,9 @@
-// How a decode-step kernel meets its neighbours.
+// How a kernel meets its neighbours.
 #ifndef REPRISE_GPU_KERNELS_SCHEDULE_H_
 #define REPRISE_GPU_KERNELS_SCHEDULE_H_
 
 #include "reprise/backend/kernels.h"
+#include "reprise/backend/rounding.h"
 #include "reprise/kernel.h"
 
 namespace reprise::gpu {
@@ -23,7 +24,7 @@ struct LaunchShape {
   size_t most_shared_bytes = 0;
 };
 
-// The kernels of a decode step are templates over a schedule. This one runs them strictly one after
+// Most kernels are templates over a schedule. This one runs them strictly one after
 // another; a vendor's may overlap them, so they all keep this rule: before WaitForPrevious, a
 // kernel writes no global memory and reads only what is sealed or settled, and it does not end
 // until some block has waited.
@@ -55,10 +56,16 @@ struct InOrder {
   __device__ static int Guess(const int32_t* /*index*/) { return -1; }
 };
 
+// The `accepts` of a kernel that takes every call.
+template <class Schedule, class Params>
+bool RunsOn(const Params& /*params*/, const DeviceProperties& device) {
+  return Schedule::RunsOn(device);
+}
+
 // A block of `wanted` threads or more that is a whole number of warps and shuffle groups.
 inline int WholeWarps(int wanted, const DeviceProperties& device) {
   const int step = device.lanes > kGroupLanes ? device.lanes : kGroupLanes;
-  return (wanted + step - 1) / step * step;
+  return RoundUp(wanted, step);
 }
 
 }  // namespace reprise::gpu

@@ -70,9 +70,7 @@ void AddSeparateEpilogue(backend::KernelTable& table) {
         return few ? LaunchFinishSums<Schedule, 1>(params, context)
                    : LaunchFinishSums<Schedule, 4>(params, context);
       },
-      [](const backend::EpilogueParams& /*params*/, const DeviceProperties& device) {
-        return Schedule::RunsOn(device);
-      }};
+      &RunsOn<Schedule>};
 }
 
 }  // namespace reprise::gpu

@@ -22,7 +22,7 @@ class SortPlan {
   SortPlan(const backend::TopKParams& params, const DeviceProperties& device)
       : multiprocessors_(device.multiprocessors) {
     pass_.params = params;
-    pass_.index_bits = IndexBitsFor(params.width);
+    pass_.index_bits = BitsFor(params.width);
     pass_.entry_bits = 8 * static_cast<int>(SizeOf(params.dtype)) + pass_.index_bits;
     Plan(params.width);
   }
@@ -67,7 +67,7 @@ class SortPlan {
 
   void Plan(int count) {
     const int64_t rows = pass_.params.rows;
-    const int whole = 1 << IndexBitsFor(std::min(count, kSiftTile));
+    const int whole = 1 << BitsFor(std::min(count, kSiftTile));
     kind_ = KindFor(count);
     int pieces_per_block = 1;
     if (kind_ == Kind::kPick) {
@@ -108,7 +108,7 @@ class SortPlan {
 inline std::array<size_t, 2> SortScratchParts(SortPlan plan) {
   std::array<size_t, 2> parts = {};
   for (int turn = 0; !plan.last(); plan.Next(), turn ^= 1) {
-    parts[turn] = std::max(parts[turn], DivideUp<size_t>(plan.target_bytes(), 8) * 8);
+    parts[turn] = std::max(parts[turn], RoundUp<size_t>(plan.target_bytes(), 8));
   }
   return parts;
 }

@@ -16,13 +16,6 @@ inline constexpr int kSortedPerThread = 8;
 template <class Entry>
 inline constexpr Entry kNoEntry = ~Entry{0};
 
-// Of the indices below `count`.
-inline int IndexBitsFor(int count) {
-  int bits = 0;
-  while (int64_t{1} << bits < count) ++bits;
-  return bits;
-}
-
 struct SortPass {
   backend::TopKParams params;
   int index_bits, entry_bits;

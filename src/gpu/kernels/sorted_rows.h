@@ -25,8 +25,7 @@ struct PieceTask {
   // The token's rows from choice `first`, and -1 past its last.
   template <class Params>
   __device__ void LoadRows(const Params& p, int first, int (&rows)[kPieceChoices]) const {
-    const int32_t* const all =
-        static_cast<const int32_t*>(p.row_of_choice.data) + token * p.row_of_choice.stride;
+    const int32_t* const all = RowOf<const int32_t>(p.row_of_choice, token);
 #pragma unroll
     for (int i = 0; i < kPieceChoices; ++i) rows[i] = first + i < p.chosen ? all[first + i] : -1;
   }
@@ -67,7 +66,7 @@ backend::Result LaunchExpandTokens(const backend::ExpandTokensParams& p,
         vectors ? &Expand<Schedule, T, kVectorSize<T>> : &Expand<Schedule, T, 1>,
         PieceShape(p.tokens, p.width / (vectors ? kVectorSize<T> : 1)), context.stream, p);
   };
-  return p.dtype == DType::kF32 ? launch(uint32_t{}) : launch(uint16_t{});
+  return VisitBits(p.dtype, launch);
 }
 
 template <class Schedule, class T, int kCount>
@@ -81,7 +80,7 @@ __global__ __launch_bounds__(kPieceThreads) void ReduceChoices(
   Schedule::WaitForPrevious();
   if (token >= p.tokens) return;
 
-  const float* const weights = static_cast<const float*>(p.weights.data) + token * p.weights.stride;
+  const float* const weights = RowOf<const float>(p.weights, token);
   Piece shared = {};
   Piece residual = {};
   float logit = 0;

@@ -48,10 +48,6 @@ __global__ __launch_bounds__(kTileThreads) void StoreSums(const backend::GemmPar
   }
 }
 
-dim3 GridOf(int64_t across, int64_t down) {
-  return {static_cast<unsigned>(across), static_cast<unsigned>(std::min(down, kMaxGridSide))};
-}
-
 }  // namespace
 
 backend::Result LaunchTiledMatmul(const backend::GemmParams& params,

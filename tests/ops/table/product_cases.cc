@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ops/table/case.h"
+#include "ops/table/shapes.h"
 #include "reprise/ops/conv2d.h"
 #include "reprise/ops/gemm.h"
 
@@ -53,14 +54,6 @@ struct ProductOperand {
   bool transposed;
   const Operand* stored;
 };
-
-Shape BroadcastableTo(Case& c, Shape batch) {
-  if (c.Uniform() < 0.25) {
-    batch.erase(batch.begin(), batch.begin() + c.Integer(0, static_cast<int64_t>(batch.size())));
-  }
-  for (int64_t& size : batch) size = c.Uniform() < 0.25 ? 1 : size;
-  return batch;
-}
 
 void CheckMatmul(Case& c, const Shape& batch, int64_t m, int64_t n, int64_t k) {
   const DType dtype = c.FloatType();

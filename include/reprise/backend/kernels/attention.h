@@ -10,14 +10,6 @@ namespace reprise::backend {
 
 inline constexpr int kMaxHeadSize = 256;
 
-// How a call's rows divide among its sequences.
-struct SequenceRows {
-  int32_t rows;
-  // Null: equally. Otherwise [sequences + 1], and sequence s has the rows from starts[s] up to
-  // starts[s + 1]. It is unchecked device data, so kernels clamp it to [0, rows].
-  const int32_t* starts;
-};
-
 struct AttentionParams {
   DType dtype;
   int32_t sequences;

@@ -26,6 +26,14 @@ struct NormSpec {
   float weight_offset = 0;
 };
 
+// How a call's rows divide among its sequences.
+struct SequenceRows {
+  int32_t rows;
+  // Null: equally. Otherwise [sequences + 1], and sequence s has the rows from starts[s] up to
+  // starts[s + 1]. It is unchecked device data, so kernels clamp it to [0, rows].
+  const int32_t* starts;
+};
+
 struct KernelContext {
   const DeviceProperties* properties;
   int device;  // Current on the calling thread.

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 
-#include "reprise/backend/kernels/attention.h"
 #include "reprise/backend/kernels/common.h"
 
 namespace reprise::backend {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "cuda/kernels/exp2.h"
 #include "cuda/kernels/hopper/tensor_map.h"
 #include "cuda/kernels/hopper/warpgroup.h"
 #include "cuda/kernels/tuned_kernels.h"
@@ -289,7 +290,7 @@ std::optional<backend::Result> TryClusterRows(const Operator& op, DType dtype, c
 
 std::optional<backend::Result> TryInClusters(const backend::SoftmaxParams& p,
                                              const backend::KernelContext& context) {
-  const float binary_scale = p.scale * static_cast<float>(M_LOG2E);
+  const float binary_scale = p.scale * kLog2E;
   if (p.mask.data != nullptr || p.seen < p.width || !std::isnormal(binary_scale) ||
       binary_scale < 0) {
     return std::nullopt;

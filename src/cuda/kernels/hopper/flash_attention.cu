@@ -123,8 +123,8 @@ __global__ __launch_bounds__(kPlainThreads) void StoreKeysAndValues(
   const int kv_head = static_cast<int>(team % params.kv_heads);
   const bool exists = team / params.kv_heads < static_cast<unsigned>(params.rows.rows);
   const int row = exists ? static_cast<int>(team / params.kv_heads) : 0;
-  const T* const own = static_cast<const T*>(params.qkv.data) + row * params.qkv.stride +
-                       (params.heads + kv_head) * params.head_size;
+  const T* const own =
+      RowOf<const T>(params.qkv, row) + (params.heads + kv_head) * params.head_size;
   Overlapped::WaitForPrevious();
   const int position = params.positions[row];
   const auto key = prologue.Load(own);
@@ -185,7 +185,7 @@ FlashLaunch PlanFlash(const backend::AttentionParams& paged, const DevicePropert
   params.kv_heads = paged.kv_heads;
   params.head_size = paged.head_size;
   params.queries = {paged.qkv.data, paged.qkv.stride, paged.head_size};
-  params.out = {paged.out.data, paged.out.stride, paged.head_size};
+  params.out = backend::OutputHeads(paged);
   params.window = paged.window;
   params.scale = paged.scale;
   return PlanFlash(params, paged, paged.position_limit, device);

@@ -4,6 +4,7 @@
 
 #include <cfloat>
 
+#include "cuda/kernels/exp2.h"
 #include "cuda/kernels/hopper/flash_tile.h"
 #include "gpu/kernels/reduce.h"
 
@@ -27,7 +28,6 @@ class WarpgroupQueries {
 
  private:
   static constexpr int kKeys = Shared::kKeys;
-  static constexpr float kLog2E = 1.4426950409F;
   using Scores = float[kKeys / 2];
   using Sums = float[kHeadSize / 2];
 
@@ -123,11 +123,6 @@ class WarpgroupQueries {
                          shared_.queries[panel].At(query, lane_ % 8));
       }
     }
-  }
-
-  __device__ static float Exp2(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
   }
 
   __device__ int Query(int r) const {

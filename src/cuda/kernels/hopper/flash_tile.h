@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "cuda/kernels/hopper/tensor_map.h"
-#include "gpu/kernels/epilogue.h"
+#include "gpu/kernels/elements.h"
 #include "reprise/backend/attention_math.h"
 
 namespace reprise::gpu {
@@ -105,7 +105,7 @@ __device__ __forceinline__ void StoreAttended(const FlashLaunch& launch, int row
     float values[kVectorSize<T>];
     float gates[kVectorSize<T>];
     Unpack<T>(vector, values);
-    Unpack<T>(*reinterpret_cast<const uint4*>(static_cast<const T*>(gate.data) + row * gate.stride +
+    Unpack<T>(*reinterpret_cast<const uint4*>(RowOf<const T>(gate, row) +
                                               head * launch.params.head_size + column),
               gates);
 #pragma unroll

@@ -39,11 +39,11 @@ struct GemmLaunch {
   GemmGrid grid;
   unsigned stages;
 
-  int stage_bytes;
-  int steps;       // Panels of inputs.
-  int outputs;     // Weight rows of a group.
-  int width;       // Of y.
-  int split_bits;  // A cluster of 2^split_bits blocks shares out one tile's steps.
+  int weight_bytes;  // In a stage.
+  int steps;         // Panels of inputs.
+  int outputs;       // Weight rows of a group.
+  int width;         // Of y.
+  int split_bits;    // A cluster of 2^split_bits blocks shares out one tile's steps.
   DType y_dtype;
   backend::Rows y;
   backend::NormSpec norm;
@@ -71,9 +71,12 @@ struct alignas(1024) GemmShared {
       kNarrow ? kConsumerThreads + 2 * kGroupLanes : kSpecialisedThreads;
 
   // The stages follow this struct, each a panel of x and then the weights.
+  REPRISE_HOST_DEVICE static int StageBytes(const GemmLaunch& launch) {
+    return static_cast<int>(sizeof(Panel<kTileRows>)) + launch.weight_bytes;
+  }
   __device__ Panel<kTileRows>& Inputs(const GemmLaunch& launch, unsigned turn) {
     return *reinterpret_cast<Panel<kTileRows>*>(reinterpret_cast<char*>(this + 1) +
-                                                ring.Stage(turn) * launch.stage_bytes);
+                                                ring.Stage(turn) * StageBytes(launch));
   }
   __device__ uint8_t* Weights(const GemmLaunch& launch, unsigned turn) {
     return reinterpret_cast<uint8_t*>(&Inputs(launch, turn) + 1);

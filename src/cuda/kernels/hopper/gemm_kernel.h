@@ -45,7 +45,7 @@ template <bool kEncoded, int kTileRows>
 __device__ __forceinline__ void FeedWeights(const GemmLaunch& launch,
                                             GemmShared<kTileRows>& shared) {
   const bool packed = kEncoded && launch.matrix.format == ops::WeightFormat::kPacked;
-  const int bytes = launch.stage_bytes - sizeof(Panel<kTileRows>);
+  const int bytes = launch.weight_bytes;
   const int first_bytes = !kEncoded ? sizeof(Panel<kTileOutputs>)
                           : packed  ? kStageBytePlane
                                     : bytes;

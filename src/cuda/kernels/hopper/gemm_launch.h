@@ -23,11 +23,11 @@ backend::Result LaunchGemmTiles(GemmLaunch& launch, const GemmPlan& plan,
   if (Shared::kNarrow) blocks = std::max(blocks, multiprocessors / cluster * cluster);
   // Each block costs a multiprocessor 1 KiB more than it gets.
   const auto bytes_among = [](int sharers) { return size_t{1024} * (228 / sharers - 1); };
-  launch.stage_bytes += sizeof(Panel<kTileRows>);
+  const size_t stage_bytes = Shared::StageBytes(launch);
   const size_t budget = plan.alone ? size_t{200} << 10 : bytes_among(Shared::kBlocks);
-  launch.stages = std::min<size_t>((budget - sizeof(Shared)) / launch.stage_bytes, kMostStages);
+  launch.stages = std::min<size_t>((budget - sizeof(Shared)) / stage_bytes, kMostStages);
   LaunchShape shape = {static_cast<unsigned>(blocks), Shared::kThreads, cluster};
-  shape.shared_bytes = sizeof(Shared) + size_t{launch.stages} * launch.stage_bytes;
+  shape.shared_bytes = sizeof(Shared) + launch.stages * stage_bytes;
   shape.most_shared_bytes = bytes_among(1);
   return Overlapped::Launch(&Gemm<T, kEncoded, kTileRows>, shape, context.stream, launch);
 }
@@ -42,7 +42,7 @@ inline backend::Result MapWeight(const GemmProblem& problem, GemmLaunch& launch)
     const int64_t stride = matrix.present() ? matrix.row_bytes / 2 : columns;
     const int tile_columns = kPanelColumns * bits / 16;
     const void* const data = std::exchange(plane, plane + 2 * columns);
-    launch.stage_bytes += 2 * tile_columns * kTileOutputs;
+    launch.weight_bytes += 2 * tile_columns * kTileOutputs;
     return problem.epilogue.gated
                ? MapInterleaved(data, rows, columns, stride, problem.width(), kTileOutputs, result,
                                 tile_columns)

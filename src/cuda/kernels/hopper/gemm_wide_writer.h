@@ -119,7 +119,7 @@ class WideWriter {
       for (int i = 0; i < kRows / 4 * kHalves; i += 8) {
         const Fragments loaded = LoadFragments<true>(place_of(i));
         float terms[8];
-        Unpack<T>({loaded.words[0], loaded.words[1], loaded.words[2], loaded.words[3]}, terms);
+        Unpack<T>(loaded.vector(), terms);
 #pragma unroll
         for (int e = 0; e < 8; ++e) y[i + e] += terms[e];
       }
@@ -131,14 +131,6 @@ class WideWriter {
     MeetAt(1, kConsumerThreads);
     ForEachVector<kFirst, kRows>(launch_.y,
                                  [&](int round, uint4& target) { target = OwnVector(round); });
-  }
-
-  // Four matrices laid out as Fragments. Lane l gives the place of column l % 8 of matrix l / 8.
-  __device__ static void StoreTransposed(void* shared, const uint4& words) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                     SharedAddress(shared)),
-                 "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
-                 : "memory");
   }
 
   const GemmLaunch& launch_;

@@ -82,7 +82,7 @@ class StagedBlock {
       const WeightMatrix from =
           matrix.FromRow(first_column_ + column + (stage & gate_bits_) * launch_.width);
       const int code_bytes = count * matrix.row_bytes;
-      const int side_bytes = kStagesSide ? (count * matrix.side_words + 3) / 4 * 16 : 0;
+      const int side_bytes = kStagesSide ? DivideUp(count * matrix.side_words, 4) * 16 : 0;
       while (stage - oldest >= (signals_.has_input ? launch_.late_copies : launch_.early_copies)) {
         if (!signals_.filled[oldest_slot].HasEnded(oldest_parity)) continue;
         ++oldest;

@@ -95,7 +95,7 @@ StagedPlan PlanStaged(const backend::LinearParams& params, const DevicePropertie
   launch.columns = DivideUp(launch.width, device.multiprocessors * waves * tile.rows) * tile.rows;
   const int stages = launch.columns / tile.rows * parts;
   launch.slot_bytes =
-      DivideUp(tile.rows * (matrix.row_bytes + (packed ? 0 : 4 * matrix.side_words)), 128) * 128;
+      RoundUp(tile.rows * (matrix.row_bytes + (packed ? 0 : 4 * matrix.side_words)), 128);
   const auto slots_in = [&](int kib, int least) {
     return std::max((kib << 10) / launch.slot_bytes, least);
   };
@@ -110,7 +110,7 @@ StagedPlan PlanStaged(const backend::LinearParams& params, const DevicePropertie
   launch.early_copies = std::min(slots_in(26, 1), launch.slots);
   launch.late_copies = std::min(slots_in(stages > launch.slots ? 50 : 100, 2), launch.slots);
   launch.sums_offset = launch.slots * launch.slot_bytes;
-  launch.sums_stride = DivideUp(launch.team, 4) * 4;
+  launch.sums_stride = RoundUp(launch.team, 4);
 
   LaunchShape shape = {static_cast<unsigned>(DivideUp(launch.width, launch.columns) * matmul.rows),
                        (launch.team * launch.teams + kOtherWarps) * kGroupLanes};

@@ -156,6 +156,7 @@ __device__ __forceinline__ void Pin(Fragments (&operands)[kCount]) {
 template <class T, int kCount>
 __device__ __forceinline__ void StartProduct(float (&sums)[kCount], uint64_t a, uint64_t b,
                                              int adds) {
+  static_assert(kCount % 16 == 0 && kCount <= 128 && kCount != 48);
   REPRISE_WGMMA(16, 32, "%18", "%16, %17, adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(adds))
   REPRISE_WGMMA(32, 64, "%34", "%32, %33, adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(adds))
   REPRISE_WGMMA(64, 128, "%66", "%64, %65, adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(adds))
@@ -170,15 +171,14 @@ __device__ __forceinline__ void StartProduct(float (&sums)[kCount], uint64_t a, 
 template <class T, bool kTransposed, int kCount>
 __device__ __forceinline__ void StartProduct(float (&sums)[kCount], const Fragments& a,
                                              uint64_t b) {
+  static_assert(kCount % (kCount <= 64 ? 16 : 32) == 0 && kCount <= 128);
 #define REPRISE_INPUTS \
   "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "l"(b), "n"(int{kTransposed})
   REPRISE_WGMMA(16, 32, "1", "{%16, %17, %18, %19}, %20, adds, 1, 1, %21", REPRISE_INPUTS)
   REPRISE_WGMMA(32, 64, "1", "{%32, %33, %34, %35}, %36, adds, 1, 1, %37", REPRISE_INPUTS)
   REPRISE_WGMMA(48, 96, "1", "{%48, %49, %50, %51}, %52, adds, 1, 1, %53", REPRISE_INPUTS)
   REPRISE_WGMMA(64, 128, "1", "{%64, %65, %66, %67}, %68, adds, 1, 1, %69", REPRISE_INPUTS)
-  REPRISE_WGMMA(80, 160, "1", "{%80, %81, %82, %83}, %84, adds, 1, 1, %85", REPRISE_INPUTS)
   REPRISE_WGMMA(96, 192, "1", "{%96, %97, %98, %99}, %100, adds, 1, 1, %101", REPRISE_INPUTS)
-  REPRISE_WGMMA(112, 224, "1", "{%112, %113, %114, %115}, %116, adds, 1, 1, %117", REPRISE_INPUTS)
   REPRISE_WGMMA(128, 256, "1", "{%128, %129, %130, %131}, %132, adds, 1, 1, %133", REPRISE_INPUTS)
 #undef REPRISE_INPUTS
 }

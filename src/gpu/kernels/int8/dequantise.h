@@ -31,7 +31,7 @@ class IntegerPack {
   }
 
  private:
-  using Words = Pack<uint32_t, (kCount * sizeof(Integer) + 3) / 4>;
+  using Words = Pack<uint32_t, DivideUp(kCount * sizeof(Integer), 4)>;
   Words words_ = {};
 };
 
@@ -100,11 +100,8 @@ backend::Result LaunchDequantise(const backend::DequantiseParams& p,
 // The kernels that differ only in their schedule.
 template <class Schedule>
 void AddConversions(backend::KernelTable& table) {
-  const auto runs = [](const auto& /*params*/, const DeviceProperties& device) {
-    return Schedule::RunsOn(device);
-  };
-  table.quantise = {&LaunchQuantise<Schedule>, runs};
-  table.dequantise = {&LaunchDequantise<Schedule>, runs};
+  table.quantise = {&LaunchQuantise<Schedule>, &RunsOn<Schedule>};
+  table.dequantise = {&LaunchDequantise<Schedule>, &RunsOn<Schedule>};
 }
 
 }  // namespace reprise::gpu::int8

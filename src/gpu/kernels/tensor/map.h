@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "gpu/kernels/epilogue.h"
 #include "gpu/kernels/tensor/sweep.h"
 #include "reprise/backend/kernel_math.h"
 
@@ -64,23 +65,6 @@ inline bool MapsInPacks(const backend::MapParams& p, int count) {
   if (!CutsIntoPacks(p.shape, count) || !LiesInPacks(p.shape, Params::kY, p.y, count)) return false;
   if (p.kind == backend::MapKind::kConvert) return LiesInPacks(p.shape, Params::kA, p.a, count);
   return reads(Params::kA, p.a) && reads(Params::kB, p.b);
-}
-
-// backend::Activate, with the fast exponential: (1 + tanh(u)) / 2 is the sigmoid of 2u.
-template <int kCount>
-__device__ __forceinline__ void ActivateAll(ops::Activation activation, float (&values)[kCount]) {
-  if (activation == ops::Activation::kGeluErf) {
-#pragma unroll
-    for (float& x : values) x = backend::Activate(ops::Activation::kGeluErf, x);
-  } else if (activation == ops::Activation::kGeluTanh) {
-#pragma unroll
-    for (float& x : values) {
-      x = __fdividef(x, 1.0F + __expf(x * fmaf(x * x, -0.0713548163F, -1.5957691216F)));
-    }
-  } else if (activation == ops::Activation::kSilu) {
-#pragma unroll
-    for (float& x : values) x = __fdividef(x, 1.0F + __expf(-x));
-  }
 }
 
 // Leaves the results in `a`.

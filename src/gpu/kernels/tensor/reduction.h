@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "gpu/kernels/tensor/sweep.h"
+#include "reprise/backend/routing_math.h"
 
 namespace reprise::gpu::tensor {
 
@@ -41,9 +42,7 @@ struct Ranking {
     }
 
     __device__ State End() const {
-      const unsigned bits = __float_as_uint(best + 0.0F);  // Which makes 0 of -0.
-      const unsigned rank = IsNan(best) ? ~0U : bits ^ (static_cast<int>(bits) < 0 ? ~0U : kSign);
-      return uint64_t{rank} << 32 | ~at;
+      return backend::Standing(backend::RouteKeyOf(best), static_cast<int>(at));
     }
 
     float best;
@@ -52,12 +51,9 @@ struct Ranking {
 
   __device__ State operator()(State a, State b) const { return a > b ? a : b; }
   __device__ static float Value(State best) {
-    const auto rank = static_cast<unsigned>(best >> 32);
-    return __uint_as_float(rank >= kSign ? rank ^ kSign : ~rank);
+    return backend::ValueOfRouteKey(static_cast<uint32_t>(best >> 32));
   }
-  __device__ static unsigned Position(State best) { return ~static_cast<unsigned>(best); }
-
-  static constexpr unsigned kSign = 0x80000000U;
+  __device__ static unsigned Position(State best) { return backend::IndexOfStanding(best); }
 };
 
 // Packs that a thread has in flight.

@@ -11,12 +11,6 @@
 
 namespace reprise::gpu::tensor {
 
-// The least power of two that is `value` or more, but at most `limit`, as its exponent.
-inline int BitsFor(int64_t value, int64_t limit) {
-  const int64_t reach = std::min(value, limit);
-  return reach <= 1 ? 0 : 64 - __builtin_clzll(static_cast<uint64_t>(reach - 1));
-}
-
 // About how many threads keep a device's memory busy.
 inline int64_t ThreadsToFill(const DeviceProperties& device) {
   return int64_t{device.multiprocessors} * 1024;
@@ -26,7 +20,7 @@ inline int64_t ThreadsToFill(const DeviceProperties& device) {
 struct Divisor {
   static Divisor Of(int64_t value) {
     if (value > INT32_MAX) return {value, 0, 0};
-    const int shift = 31 + BitsFor(value, value);
+    const int shift = 31 + BitsFor(value);
     if ((value & (value - 1)) == 0) return {value, 1U << 31, shift};
     return {value, static_cast<uint32_t>(DivideUp<int64_t>(int64_t{1} << shift, value)), shift};
   }

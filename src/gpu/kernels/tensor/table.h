@@ -9,11 +9,6 @@
 
 namespace reprise::gpu::tensor {
 
-template <class Schedule, class Params>
-bool RunsOn(const Params& /*params*/, const DeviceProperties& device) {
-  return Schedule::RunsOn(device);
-}
-
 template <class Schedule>
 void AddKernels(backend::KernelTable& table) {
   const auto row_scratch = [](const auto& params, const DeviceProperties& device) {
