@@ -93,6 +93,7 @@ REPRISE_BENCHMARKS(EncodedLinear) {
     };
     for (const Layer& layer : layers) add(1, layer);
     for (const int64_t rows : {8, 32, 128, suite.GpuOrCpu(2048, 256)}) add(rows, layers[0]);
+    add(suite.GpuOrCpu(448, 56), layers[1]);
   };
   add_format("packed", ops::WeightFormat::kPacked);
   add_format("int8", ops::WeightFormat::kInt8);

@@ -89,13 +89,20 @@ struct GemmPlan {
   bool alone = false;
 };
 
+// Clusters do not pack tightly, and must all run at once.
+inline int RoomForSplitTiles(const DeviceProperties& device) {
+  return device.multiprocessors * 8 / 5;
+}
+
 inline bool TakesNarrowTiles(const GemmProblem& problem, int tile_rows,
                              const DeviceProperties& device) {
   if (problem.matmul.rows <= tile_rows) return true;
-  if (CountTiles(problem, tile_rows) > int64_t{2} * device.multiprocessors) return false;
-  // Each tile of rows decodes its weights again.
-  if (problem.matrix.present()) return tile_rows == kNarrowTileRows;
-  return problem.matmul.rows < 128 || IsBoundByLaunches(problem.matmul);
+  const int64_t tiles = CountTiles(problem, tile_rows);
+  // Each tile of rows decodes its weights again, which pays only if the tiles can be split.
+  if (problem.matrix.present())
+    return tile_rows == kNarrowTileRows && 2 * tiles <= RoomForSplitTiles(device);
+  return tiles <= int64_t{2} * device.multiprocessors &&
+         (problem.matmul.rows < 128 || IsBoundByLaunches(problem.matmul));
 }
 
 inline GemmPlan PlanNarrowTiles(const GemmProblem& problem, int tile_rows,
@@ -107,10 +114,10 @@ inline GemmPlan PlanNarrowTiles(const GemmProblem& problem, int tile_rows,
   // Several tiles of rows wait for the same weights, so they need more of them in flight.
   plan.alone = !encoded && IsBoundByLaunches(problem.matmul) && plan.tiles <= multiprocessors &&
                problem.steps() <= 48;
-  // Clusters do not pack tightly, and must all run at once. But decoding needs many warps.
+  // Decoding needs many warps.
   const int room = plan.alone                           ? multiprocessors
                    : encoded && rows <= kNarrowTileRows ? 2 * multiprocessors
-                                                        : multiprocessors * 8 / 5;
+                                                        : RoomForSplitTiles(device);
   while (1 << plan.split_bits < (plan.alone ? 2 : kMostSplits) &&
          plan.tiles << (plan.split_bits + 1) <= room && problem.steps() > 4 << plan.split_bits) {
     ++plan.split_bits;
