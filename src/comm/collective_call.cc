@@ -21,7 +21,9 @@ absl::Status CallLibrary(LibraryLink& library, StreamView stream, const Collecti
   const auto arguments = [&] {
     return GraphKey(collective.dtype, collective.reduction, collective.from, collective.to);
   };
-  const auto launch = [&](void* native) { return library.Run(call.name, collective, native); };
+  const auto launch = [&](void* native) __attribute__((flatten)) {
+    return library.Run(call.name, collective, native);
+  };
   return Enqueue(stream, call.name, call.buffers, arguments, launch, call.where);
 }
 

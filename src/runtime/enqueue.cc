@@ -113,14 +113,19 @@ void HoldBackFor(StreamState& stream, const BufferView& view) {
 
 }  // namespace internal
 
-absl::Status Enqueue(StreamView stream, const char* name, absl::Span<const BufferView> buffers,
-                     absl::FunctionRef<absl::Status(void*)> launch, SourceLocation where) {
+// With Submit inlined, since each return after a driver call is mispredicted.
+__attribute__((flatten)) absl::Status Enqueue(StreamView stream, const char* name,
+                                              absl::Span<const BufferView> buffers,
+                                              absl::FunctionRef<absl::Status(void*)> launch,
+                                              SourceLocation where) {
   return internal::Submit(internal::Access::State(stream), {name, buffers, where}, launch);
 }
 
-absl::Status Enqueue(StreamView stream, const char* name, absl::Span<const BufferView> buffers,
-                     absl::FunctionRef<GraphKey()> arguments,
-                     absl::FunctionRef<absl::Status(void*)> launch, SourceLocation where) {
+__attribute__((flatten)) absl::Status Enqueue(StreamView stream, const char* name,
+                                              absl::Span<const BufferView> buffers,
+                                              absl::FunctionRef<GraphKey()> arguments,
+                                              absl::FunctionRef<absl::Status(void*)> launch,
+                                              SourceLocation where) {
   return internal::Submit(internal::Access::State(stream), {name, buffers, where, &arguments},
                           launch);
 }
