@@ -1,8 +1,7 @@
 # The manual is checked when the tests run, so that a slip in a page never stops a build.
 set(settings "-DSOURCE=${PROJECT_SOURCE_DIR}" "-DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}")
 reprise_add_test(docs.names SUITE runtime BACKENDS cpu COMMAND ${CMAKE_COMMAND} ${settings}
-                 "-DTOOL=${PROJECT_BINARY_DIR}/bin/reprise" "-DCACHE_FILE=${CMAKE_BINARY_DIR}/CMakeCache.txt"
-                 -P "${CMAKE_CURRENT_SOURCE_DIR}/names.cmake")
+                 "-DTOOL=${PROJECT_BINARY_DIR}/bin/reprise" -P "${CMAKE_CURRENT_SOURCE_DIR}/names.cmake")
 
 if(NOT TARGET dlpack::dlpack)
   reprise_skip_test(cpu.docs.code "DLPack's header is missing")

@@ -2,8 +2,8 @@
 cmake_minimum_required(VERSION 3.16)
 include("${CMAKE_CURRENT_LIST_DIR}/pages.cmake")
 
-# Every setting, flag and error code that the project's code spells out, or CMake's cache holds.
-file(GLOB files "${SOURCE}/CMakeLists.txt" "${SOURCE}/.ci/*" "${CACHE_FILE}")
+# Every setting, flag and error code that the project's code spells out.
+file(GLOB files "${SOURCE}/CMakeLists.txt" "${SOURCE}/.ci/*")
 foreach(folder benchmarks cmake docker examples include scripts src tests tools)
   file(GLOB_RECURSE found "${SOURCE}/${folder}/*")
   list(APPEND files ${found})
@@ -15,6 +15,12 @@ foreach(file IN LISTS files)
   file(READ "${file}" text)
   string(REGEX MATCHALL "${name_pattern}" found "${text}")
   list(APPEND spelled ${found})
+  # Those that CMake makes for each vendor.
+  string(REGEX MATCHALL "REPRISE_[A-Z_]*\\\${upper}[A-Z_]*" patterns "${text}")
+  foreach(upper CUDA MUSA COREX QY)
+    string(CONFIGURE "${patterns}" found)
+    list(APPEND spelled ${found})
+  endforeach()
 endforeach()
 list(REMOVE_DUPLICATES spelled)
 file(READ "${SOURCE}/CMakePresets.json" presets)

@@ -171,7 +171,8 @@ class Int8Dots {
     const int64_t whole = place.inputs / Product::kStep * Product::kStep;
     if (whole < place.inputs) step(whole, place.inputs - whole);
     // Tiles of several rows take turns to prefetch the next outputs' weights.
-    const int64_t ahead = (kTileOutputs + place.row / kRows % kTileOutputs) * p.inputs;
+    [[maybe_unused]] const int64_t ahead =
+        (kTileOutputs + place.row / kRows % kTileOutputs) * p.inputs;
     for (int64_t i = 0; i < whole; i += Product::kStep) {
       if constexpr (kRows == 1) {
         for (const int8_t* row : weights) Prefetch(row + i, kTileOutputs * p.inputs);

@@ -36,7 +36,7 @@ class Fiber {
   // For the sanitizers.
   const void* bottom_ = nullptr;
   size_t size_ = 0;
-  [[maybe_unused]] void* sanitizer_state_ = nullptr;
+  __attribute__((unused)) void* sanitizer_state_ = nullptr;
 };
 
 }  // namespace reprise::standin
