@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "comm/ranks.h"
+#include "decode/stored_tensors.h"
 #include "decode/wide_model.h"
 
 namespace reprise::test {
@@ -152,13 +153,23 @@ TEST(Split, ACountThatDoesNotDivideIsRefusedWithThoseThatDo) {
 TEST(Split, OneRanksFailureToLoadIsEveryRanksAndLeavesThemUsable) {
   const TinyModel tiny("qwen2");
   const TinyModel other("qwen3");
+  const TinyModel reconfigured("qwen2");
+  Json config = ValueOf(decode::ReadJsonFile(tiny / "config.json"));
+  config["rms_norm_eps"] = 0.25;
+  reconfigured.Write("config.json", config.dump());
+  const TinyModel tuned("qwen2");
+  StoredTensors tensors(tuned);
+  tensors.Find("down_proj.weight").bytes[0] ^= 1;
+  tensors.Save();
   OnGroup([&](const comm::Group& group) {
     const comm::Communicator ranks = Connect(group);
     const auto load = [&](const std::string& on_rank_1) {
       return decode::Model::Load(ranks, group.rank() == 1 ? on_rank_1 : tiny.path(), Limits(1));
     };
     EXPECT_ERROR(load(tiny / "absent"), Code::kNotFound, "rank 1: ");
-    EXPECT_ERROR(load(other.path()), Code::kInvalidArgument, "rank 1 has another model");
+    for (const TinyModel* another : {&other, &reconfigured, &tuned}) {
+      EXPECT_ERROR(load(another->path()), Code::kInvalidArgument, "rank 1 has another model");
+    }
     const decode::Model model = ValueOf(load(tiny.path()));
     for (int turn = 0; turn < 2; ++turn) {
       decode::Engine engine = ValueOf(decode::Engine::Create(model));

@@ -1,12 +1,15 @@
 #include "decode/models/checkpoint_fit.h"
 
 #include <algorithm>
+#include <functional>
 #include <string>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "decode/checkpoint/json.h"
 #include "decode/models/code_reader.h"
+#include "reprise/backend/rounding.h"
 #include "runtime/log.h"
 
 namespace reprise::decode {
@@ -87,24 +90,11 @@ bool StoresF32Router(const Checkpoint& checkpoint, const TensorNames& names, int
   return router.ok() && router->dtype == DType::kF32;
 }
 
-// Lowering num_hidden_layers is a way to cut a model short, but may also be a stray config.json.
-void WarnOfUnusedLayers(const std::vector<std::string>& stored, const TensorNames& names,
-                        int64_t layers) {
-  const std::string next = absl::StrCat(names.prefix, names.layers, ".", layers, ".");
-  if (std::any_of(stored.begin(), stored.end(),
-                  [&](const std::string& name) { return absl::StartsWith(name, next); })) {
-    internal::Log(LogLevel::kWarning, "the weights have more layers than the ", layers,
-                  " of config.json, and the rest are not used");
-  }
-}
-
 }  // namespace
 
 absl::Status AdaptToCheckpoint(const Checkpoint& checkpoint, TensorNames& names,
                                ModelConfig& config) {
-  const std::vector<std::string> stored = checkpoint.Names();
-  AdaptLayerNames(stored, names);
-  WarnOfUnusedLayers(stored, names, config.layers);
+  AdaptLayerNames(checkpoint.Names(), names);
   // transformers never narrows a sigmoid router. One stored in 16 bits has nothing to keep.
   if (config.experts.score == ops::RouterScore::kSigmoid) {
     for (int64_t layer = 0; layer < config.layers; ++layer) {
@@ -132,6 +122,33 @@ absl::Status CheckTensors(const Checkpoint& checkpoint, const std::vector<Weight
     }
   }
   return absl::OkStatus();
+}
+
+void WarnOfUnusedLayers(const Checkpoint& checkpoint, const TensorNames& names, int64_t layers) {
+  const std::vector<std::string> stored = checkpoint.Names();
+  const std::string next = absl::StrCat(names.prefix, names.layers, ".", layers, ".");
+  if (std::any_of(stored.begin(), stored.end(),
+                  [&](const std::string& name) { return absl::StartsWith(name, next); })) {
+    internal::Log(LogLevel::kWarning, "the weights have more layers than the ", layers,
+                  " of config.json, and the rest are not used");
+  }
+}
+
+absl::StatusOr<size_t> Fingerprint(const std::string& folder, const Checkpoint& checkpoint) {
+  constexpr size_t kMostTensors = 64;
+  constexpr size_t kSampleBytes = 32;
+  REPRISE_ASSIGN_OR_RETURN(const Json config, ReadJsonFile(absl::StrCat(folder, "/", kConfigFile)));
+  std::string sampled = config.dump();
+  const std::vector<std::string> names = checkpoint.Names();
+  for (size_t i = 0; i < names.size(); i += DivideUp(names.size(), kMostTensors)) {
+    const absl::StatusOr<StoredTensor> tensor = checkpoint.Find(names[i]);
+    if (!tensor.ok()) continue;  // No weight has its type.
+    std::string sample(std::min(kSampleBytes, tensor->bytes), '\0');
+    REPRISE_RETURN_IF_ERROR(checkpoint.Read(*tensor, 0, sample.size(), sample.data()));
+    sampled += sample;
+  }
+  // Not absl::Hash, which differs from one process to the next.
+  return std::hash<std::string>()(sampled);
 }
 
 }  // namespace reprise::decode

@@ -2,6 +2,7 @@
 #ifndef REPRISE_DECODE_MODELS_CHECKPOINT_FIT_H_
 #define REPRISE_DECODE_MODELS_CHECKPOINT_FIT_H_
 
+#include <string>
 #include <vector>
 
 #include "decode/checkpoint/safetensors.h"
@@ -17,6 +18,12 @@ absl::Status AdaptToCheckpoint(const Checkpoint& checkpoint, TensorNames& names,
 
 // An error that names the first tensor that is missing, misshapen or not floating-point.
 absl::Status CheckTensors(const Checkpoint& checkpoint, const std::vector<WeightSpec>& specs);
+
+// Lowering num_hidden_layers is a way to cut a model short, but may also be a stray config.json.
+void WarnOfUnusedLayers(const Checkpoint& checkpoint, const TensorNames& names, int64_t layers);
+
+// Of config.json and the starts of a few tensors, which tells a model from a fine-tune of it.
+absl::StatusOr<size_t> Fingerprint(const std::string& folder, const Checkpoint& checkpoint);
 
 }  // namespace reprise::decode
 

@@ -133,6 +133,13 @@ absl::StatusOr<std::shared_ptr<const Decoder>> LoadDecoder(Loading& loading,
       Checkpoint::Open(folder, config.quantisation ? config.quantisation->file_stem : ""));
   TensorNames names = family->tensor_names();
   REPRISE_RETURN_IF_ERROR(AdaptToCheckpoint(checkpoint, names, config));
+  if (!loading.ranks() || loading.ranks()->rank() == 0) {
+    WarnOfUnusedLayers(checkpoint, names, config.layers);
+  }
+  if (loading.ranks()) {
+    REPRISE_ASSIGN_OR_RETURN(const size_t fingerprint, Fingerprint(folder, checkpoint));
+    loading.set_fingerprint(fingerprint);
+  }
   REPRISE_ASSIGN_OR_RETURN(const ModelShare share, loading.Share(config));
   DecoderWeights weights;
   CodedModules coded(checkpoint, config);

@@ -50,10 +50,11 @@ absl::Status Loading::End(const absl::Status& own) {
 
 absl::Status Loading::LowerPlan(const ModelConfig& whole, MemoryPlan& plan) const {
   const comm::Group& group = ranks_->group();
-  const std::array<int64_t, 9> sizes = {
-      whole.vocabulary, whole.hidden,       whole.layers,
-      whole.heads,      whole.intermediate, whole.experts.count,
-      whole.tied_head,  plan.max_context,   static_cast<int64_t>(plan.dtype)};
+  const std::array<int64_t, 10> sizes = {fingerprint_,        whole.vocabulary,
+                                         whole.hidden,        whole.layers,
+                                         whole.heads,         whole.intermediate,
+                                         whole.experts.count, whole.tied_head,
+                                         plan.max_context,    static_cast<int64_t>(plan.dtype)};
   REPRISE_ASSIGN_OR_RETURN(const auto all_sizes, ExchangeValues(group, sizes));
   for (int rank = 1; rank < group.size(); ++rank) {
     if (all_sizes[rank] == all_sizes[0]) continue;

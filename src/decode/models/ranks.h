@@ -47,6 +47,8 @@ class Loading {
   Device device() const { return device_; }
   const std::optional<comm::Communicator>& ranks() const { return ranks_; }
   absl::StatusOr<ModelShare> Share(const ModelConfig& whole) const;
+  // SettlePlan refuses ranks whose checkpoints differ in it.
+  void set_fingerprint(size_t fingerprint) { fingerprint_ = static_cast<int64_t>(fingerprint); }
 
   // Lowers the plan's pages and chunks to those that every rank has room for. Ranks that share
   // memory have all measured it once this returns.
@@ -59,6 +61,7 @@ class Loading {
   Device device_;
   std::optional<comm::Communicator> ranks_;
   std::shared_ptr<void> claim_;
+  int64_t fingerprint_ = 0;
   absl::Status agreed_;  // An error here is one that all ranks know of.
 };
 
