@@ -21,6 +21,8 @@ TEST_P(TokenizerForm, AgreesWithHuggingFace) {
     if (item.contains("text")) {
       const std::string text = item.at("text").get<std::string>();
       EXPECT_EQ(ValueOf(tokenizer.Encode(text)), ids);
+      EXPECT_EQ(ValueOf(tokenizer.EncodeAtMost(text, ids.size())), ids);
+      EXPECT_TRUE(ids.empty() || !ValueOf(tokenizer.EncodeAtMost(text, ids.size() - 1)));
       EXPECT_EQ(ValueOf(tokenizer.Encode(text, false)).size(), item.at("bare_count").get<size_t>());
     }
     for (const bool skip : {false, true}) {
@@ -47,6 +49,7 @@ TEST(Tokenizer, LongWordsAndManyWordsComeBackWhole) {
     for (const std::string& text : {many_words, one_word, std::string(1 << 20, ' ') + "a"}) {
       const Ids ids = ValueOf(tokenizer.Encode(text, false));
       EXPECT_LT(ids.size(), text.size()) << form;
+      EXPECT_TRUE(ValueOf(tokenizer.EncodeAtMost(text, ids.size(), false)) == ids) << form;
       EXPECT_TRUE(tokenizer.Decode(ids) == text) << form;
     }
   }

@@ -1,6 +1,7 @@
 // Checkpoints and inputs as people have them, and beyond the limits of docs/files.md.
 #include <sys/stat.h>
 
+#include <cstring>
 #include <filesystem>
 #include <string>
 #include <utility>
@@ -247,6 +248,10 @@ TEST_F(ToolFiles, InputsBeyondTheLimitsAreRefusedInLittleMemory) {
   fs::remove(tiny_ / kShard);
   expect_refused("--prompt", std::string(256, 'a'),
                  "256 tokens leaves no room in max_context of 256");
+  for (const char* piece : {"a", " ", "1", "a ", "<s>"}) {
+    const std::string text = Repeated(piece, kPromptLimit / std::strlen(piece));
+    expect_refused("--prompt-file", tiny_.Write("in", text), "over 512 tokens leaves no room");
+  }
 }
 
 TEST_F(ToolFiles, CheckpointsBeyondTheLimitsAreRefusedInLittleMemory) {

@@ -84,19 +84,22 @@ decode::ModelOptions SettleOrders(const GenerateFlags& flags, const decode::Mode
   std::vector<int64_t> lengths;
   for (Order& order : orders) {
     if (!order.error.ok()) continue;
-    absl::StatusOr<std::vector<int32_t>> ids = encoder.Encode(order.prompt);
+    // Past the limit, so that a prompt that is only a little too long is told its length.
+    const int64_t most_counted = 2 * limit;
+    absl::StatusOr<std::optional<std::vector<int32_t>>> ids =
+        encoder.Encode(order.prompt, most_counted);
     order.error = ids.status();
     if (!ids.ok()) continue;
-    decode::Request& request = order.request;
-    request.prompt_ids = *std::move(ids);
-    const auto prompt = static_cast<int64_t>(request.prompt_ids.size());
+    const int64_t prompt = *ids ? static_cast<int64_t>((*ids)->size()) : most_counted;
     // The engine would say so too, but only once the weights had loaded.
     if (prompt >= limit) {
-      order.error = Error(Code::kInvalidArgument, "a prompt of ", prompt,
+      order.error = Error(Code::kInvalidArgument, "a prompt of ", *ids ? "" : "over ", prompt,
                           " tokens leaves no room in max_context of ", limit, "; shorten it",
                           config.rope || limit < config.context ? ", or raise max_context" : "");
       continue;
     }
+    decode::Request& request = order.request;
+    request.prompt_ids = **std::move(ids);
     request.max_tokens =
         order.max_tokens.value_or(std::clamp<int64_t>(limit - prompt, 1, request.max_tokens));
     lengths.push_back(prompt + std::clamp<int64_t>(request.max_tokens, 1, limit));

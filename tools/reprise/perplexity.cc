@@ -29,7 +29,8 @@ absl::Status PerplexityAt(Site& site, const PerplexityFlags& flags) {
   const std::future<void> started = StartInBackground(device);
   REPRISE_ASSIGN_OR_RETURN(const std::string folder, flags.model.Resolve());
   REPRISE_ASSIGN_OR_RETURN(const decode::ModelConfig config, decode::ReadModelConfig(folder));
-  REPRISE_ASSIGN_OR_RETURN(const std::vector<int32_t> ids, PromptEncoder(folder).Encode(text));
+  REPRISE_ASSIGN_OR_RETURN(const auto encoded, PromptEncoder(folder).Encode(text));
+  const std::vector<int32_t>& ids = *encoded;
   const decode::ModelOptions limits = flags.model.SizedFor(
       config, {std::min(static_cast<int64_t>(ids.size()), flags.model.ContextLimit(config))}, 1);
   started.wait();

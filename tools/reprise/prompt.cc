@@ -7,7 +7,8 @@ namespace reprise::tool {
 PromptEncoder::PromptEncoder(std::string folder)
     : folder_(std::move(folder)), tokenizer_(decode::Tokenizer::Load(folder_)) {}
 
-absl::StatusOr<std::vector<int32_t>> PromptEncoder::Encode(const Prompt& prompt) {
+absl::StatusOr<std::optional<std::vector<int32_t>>> PromptEncoder::Encode(const Prompt& prompt,
+                                                                          size_t max_ids) {
   if (const auto* ids = std::get_if<std::vector<int32_t>>(&prompt.content)) return *ids;
   if (!tokenizer_.ok()) {
     return Error(CodeOf(tokenizer_.status()), tokenizer_.status().message(),
@@ -15,7 +16,9 @@ absl::StatusOr<std::vector<int32_t>> PromptEncoder::Encode(const Prompt& prompt)
   }
   decode::Chat chat;
   if (const auto* text = std::get_if<std::string>(&prompt.content)) {
-    if (!prompt.chat && !prompt.system && !prompt.thinking) return tokenizer_->Encode(*text);
+    if (!prompt.chat && !prompt.system && !prompt.thinking) {
+      return tokenizer_->EncodeAtMost(*text, max_ids);
+    }
     chat.messages = {{"user", *text}};
   } else {
     chat = std::get<decode::Chat>(prompt.content);
@@ -26,7 +29,8 @@ absl::StatusOr<std::vector<int32_t>> PromptEncoder::Encode(const Prompt& prompt)
   if (!chat.enable_thinking) chat.enable_thinking = prompt.thinking;
   if (!template_) template_ = decode::ChatTemplate::Load(folder_);
   REPRISE_RETURN_IF_ERROR(template_->status());
-  return (*template_)->Encode(chat, *tokenizer_);
+  REPRISE_ASSIGN_OR_RETURN(const std::string rendered, (*template_)->Render(chat));
+  return tokenizer_->EncodeAtMost(rendered, max_ids, /*add_special_tokens=*/false);
 }
 
 }  // namespace reprise::tool

@@ -31,7 +31,9 @@ class PromptEncoder {
   explicit PromptEncoder(std::string folder);
 
   const absl::StatusOr<decode::Tokenizer>& tokenizer() const { return tokenizer_; }
-  absl::StatusOr<std::vector<int32_t>> Encode(const Prompt& prompt);
+  // Nothing for a text of more than `max_ids`.
+  absl::StatusOr<std::optional<std::vector<int32_t>>> Encode(const Prompt& prompt,
+                                                             size_t max_ids = SIZE_MAX);
 
  private:
   std::string folder_;

@@ -26,6 +26,12 @@ class Tokenizer {
   absl::StatusOr<std::vector<int32_t>> Encode(absl::string_view text,
                                               bool add_special_tokens = true) const;
 
+  // The same, or nothing if there are more than `max_ids`. It stops as soon as it knows, so use it
+  // on text that may be far too long. A word longer than `max_ids` of the longest token counts as
+  // too long even if it is all unknown characters.
+  absl::StatusOr<std::optional<std::vector<int32_t>>> EncodeAtMost(
+      absl::string_view text, size_t max_ids, bool add_special_tokens = true) const;
+
   // Valid UTF-8, with U+FFFD for bytes that form no character. An id outside the vocabulary, which
   // a model with padded embeddings can emit, gives no text.
   std::string Decode(absl::Span<const int32_t> ids, bool skip_special_tokens = false) const;

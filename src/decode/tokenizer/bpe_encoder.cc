@@ -24,6 +24,10 @@ absl::Status BpeEncoder::Append(absl::string_view word) {
   }
   while (!word.empty()) {
     const size_t length = model_.markers_start_words_ ? NextMarkerRun(word) : word.size();
+    // A long word takes some 40 times its size to merge, so it is judged first.
+    const size_t fewest_ids =
+        length > kMaxCachedWordBytes ? length / model_.vocabulary().longest_token_bytes() : 0;
+    if (ids_.size() + fewest_ids > max_ids_) return absl::CancelledError();
     REPRISE_RETURN_IF_ERROR(AppendCached(word.substr(0, length)));
     word.remove_prefix(length);
   }

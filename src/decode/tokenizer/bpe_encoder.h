@@ -19,9 +19,11 @@ namespace reprise::decode {
 class BpeEncoder {
  public:
   // Both must outlive the encoder. Meanwhile `ids` may only grow.
-  BpeEncoder(const BpeModel& model, std::vector<int32_t>* ids) : model_(model), ids_(*ids) {}
+  BpeEncoder(const BpeModel& model, std::vector<int32_t>* ids, size_t max_ids)
+      : model_(model), ids_(*ids), max_ids_(max_ids) {}
 
-  // Appends the ids of `word`, which is valid UTF-8 and shorter than 2 GiB.
+  // Appends the ids of `word`, which is valid UTF-8 and shorter than 2 GiB. It may give up with
+  // absl::CancelledError once it knows that `ids` would pass `max_ids`.
   absl::Status Append(absl::string_view word);
 
  private:
@@ -46,6 +48,7 @@ class BpeEncoder {
 
   const BpeModel& model_;
   std::vector<int32_t>& ids_;
+  const size_t max_ids_;
   absl::flat_hash_map<std::string, IdRange> seen_;  // Where in ids_ a word first went.
   std::vector<Symbol> symbols_;
   std::vector<uint64_t> queue_;  // A min-heap of rank, then position.

@@ -90,8 +90,8 @@ struct Tokenizer::Tables {
     return absl::OkStatus();
   }
 
-  absl::Status AppendIds(absl::string_view text, std::vector<int32_t>* ids) const {
-    BpeEncoder encoder(model, ids);
+  absl::Status AppendIds(absl::string_view text, size_t max_ids, std::vector<int32_t>* ids) const {
+    BpeEncoder encoder(model, ids, max_ids);
     const auto on_token = [&](int32_t id) { ids->push_back(id); };
     const auto on_word = [&](PreTokenizer::Piece word) { return encoder.Append(word.text); };
     return raw_finder.Split(text, on_token, [&](absl::string_view raw) {
@@ -147,12 +147,21 @@ absl::StatusOr<Tokenizer> Tokenizer::Load(const std::string& folder) {
 
 absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(absl::string_view text,
                                                        bool add_special_tokens) const {
+  REPRISE_ASSIGN_OR_RETURN(auto ids, EncodeAtMost(text, SIZE_MAX, add_special_tokens));
+  return std::move(ids).value();
+}
+
+absl::StatusOr<std::optional<std::vector<int32_t>>> Tokenizer::EncodeAtMost(
+    absl::string_view text, size_t max_ids, bool add_special_tokens) const {
   REPRISE_RETURN_IF_ERROR(CheckValidUtf8(text));
   const PostProcessor& around = tables_->post_processor;
   std::vector<int32_t> ids;
   if (add_special_tokens) ids = around.before;
-  REPRISE_RETURN_IF_ERROR(tables_->AppendIds(text, &ids));
+  const absl::Status status = tables_->AppendIds(text, max_ids, &ids);
+  if (absl::IsCancelled(status)) return std::nullopt;
+  REPRISE_RETURN_IF_ERROR(status);
   if (add_special_tokens) ids.insert(ids.end(), around.after.begin(), around.after.end());
+  if (ids.size() > max_ids) return std::nullopt;
   return ids;
 }
 

@@ -1,5 +1,6 @@
 #include "decode/tokenizer/vocabulary.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "decode/checkpoint/json.h"
@@ -19,6 +20,7 @@ absl::Status Vocabulary::Add(absl::string_view token, int32_t id) {
   }
   if (id >= size()) extents_.resize(id + 1);
   extents_[id] = {static_cast<uint32_t>(text_.size()), static_cast<uint32_t>(token.size())};
+  longest_ = std::max(longest_, token.size());
   text_.insert(text_.end(), token.begin(), token.end());
   return absl::OkStatus();
 }

@@ -46,6 +46,7 @@ class Vocabulary {
 
   // One more than the largest id.
   int32_t size() const { return static_cast<int32_t>(extents_.size()); }
+  size_t longest_token_bytes() const { return longest_; }
 
  private:
   struct Extent {
@@ -80,6 +81,7 @@ class Vocabulary {
   std::vector<char> text_;
   std::vector<Extent> extents_;  // By id.
   Ids ids_;
+  size_t longest_ = 0;
 };
 
 }  // namespace reprise::decode
