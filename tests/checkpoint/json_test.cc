@@ -46,8 +46,15 @@ TEST(JsonFiles, NonFiniteNumbersAreAnErrorOnlyWhereRead) {
       "a.json", R"({"limit": [-Infinity, Infinity], "text": "\"NaN\\", "loss": NaN, "size": 3})")));
   EXPECT_EQ(ValueOf(RequiredField<int>(json, "size")), 3);
   EXPECT_EQ(ValueOf(RequiredField<std::string>(json, "text")), "\"NaN\\");
-  EXPECT_ERROR(RequiredField<float>(json, "loss"), Code::kBadFile, "a number, not \"NaN\"");
-  EXPECT_ERROR(RequiredField<std::vector<double>>(json, "limit"), Code::kBadFile, "\"-Infinity\"");
+  EXPECT_ERROR(RequiredField<float>(json, "loss"), Code::kBadFile, "a number, not nan");
+  EXPECT_ERROR(RequiredField<std::vector<double>>(json, "limit"), Code::kBadFile, "not -inf");
+  EXPECT_ERROR(RequiredField<std::string>(json, "loss"), Code::kBadFile, "a string, not nan");
+  EXPECT_ERROR(RequiredField<std::vector<int>>(json, "limit"), Code::kBadFile, "not -inf");
+  EXPECT_ERROR(ReadJsonFile(folder.Write("a.json", R"({"a": NaN, "b" 3})")), Code::kBadFile,
+               "column 16");
+  for (const char* text : {R"({"a": 1NaN})", R"({"a": NaN1})"}) {
+    EXPECT_ERROR(ReadJsonFile(folder.Write("a.json", text)), Code::kBadFile, "invalid JSON");
+  }
   EXPECT_ERROR(ParseJson("{\"a\": NaN}"), Code::kBadFile, "column 7: JSON has no Infinity or NaN");
 }
 
@@ -55,6 +62,14 @@ TEST(JsonMessages, QuoteOnOneLineAndStayValidUtf8) {
   EXPECT_EQ(Quoted("caf\u00E9\n\xFF"), "\"caf\u00E9\\n\uFFFD\"");
   const std::string start(198, 'a');
   EXPECT_EQ(Quoted(start + "\u00E9\u00E9"), "\"" + start + "...");
+}
+
+TEST(JsonSinks, TheirErrorYieldsToACut) {
+  const JsonSink sink = {{"a"}, [](const std::string&, const Json& value) {
+                           return Error(Code::kBadFile, "refused ", value.dump());
+                         }};
+  EXPECT_ERROR(ParseJson(R"({"a": [12, 3]})", {sink}), Code::kBadFile, "refused 12");
+  EXPECT_ERROR(ParseJson(R"({"a": [1)", {sink}), Code::kBadFile, "cut off");
 }
 
 TEST(JsonSinks, TakeOnlyTheirOwnContainer) {

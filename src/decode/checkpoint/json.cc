@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "absl/strings/ascii.h"
@@ -42,11 +43,43 @@ absl::Status JsonSyntaxError(absl::string_view text, size_t read, absl::string_v
                before.size() - line_start + 1, ": ", reason);
 }
 
+// Python's json writes these bare words and reads them back, so checkpoints have them. The parser
+// gets an odd spelling of zero in place of each, and no column moves.
+struct NonFinite {
+  const char* word;
+  const char* disguise;
+  double value;
+};
+constexpr NonFinite kNonFinite[] = {
+    {"NaN", "0E9", std::numeric_limits<double>::quiet_NaN()},
+    {"Infinity", "0E999999", std::numeric_limits<double>::infinity()},
+    {"-Infinity", "-0E999999", -std::numeric_limits<double>::infinity()}};
+
+// Whether there were any.
+bool DisguiseNonFiniteNumbers(std::string& text) {
+  bool found = false;
+  for (size_t at = 1; at < text.size(); ++at) {
+    if (text[at] == '"') {
+      while (++at < text.size() && text[at] != '"') at += text[at] == '\\' ? 1 : 0;
+      continue;
+    }
+    if (!absl::StrContains(":,[ \t\r\n", text[at - 1])) continue;
+    for (const NonFinite& number : kNonFinite) {
+      const size_t size = std::strlen(number.word);
+      const size_t end = std::min(at + size, text.size());
+      if (text.compare(at, size, number.word) != 0 || absl::ascii_isdigit(text[end])) continue;
+      text.replace(at, size, number.disguise);
+      found = true;
+    }
+  }
+  return found;
+}
+
 // Builds a value from the parser's events, to a bounded depth and size, and feeds the sinks.
 class JsonBuilder final : public Json::json_sax_t {
  public:
-  JsonBuilder(absl::string_view text, const std::vector<JsonSink>& sinks)
-      : text_(text), sinks_(sinks) {}
+  JsonBuilder(absl::string_view text, const std::vector<JsonSink>& sinks, bool has_disguises)
+      : text_(text), sinks_(sinks), has_disguises_(has_disguises) {}
 
   absl::StatusOr<Json> Parse() {
     if (!Json::sax_parse(text_.begin(), text_.end(), this)) return status_;
@@ -54,6 +87,7 @@ class JsonBuilder final : public Json::json_sax_t {
     if (const size_t zero = text_.find('\0'); zero != absl::string_view::npos) {
       return JsonSyntaxError(text_, zero + 1, "");
     }
+    REPRISE_RETURN_IF_ERROR(sink_status_);
     return std::move(root_);
   }
 
@@ -61,7 +95,12 @@ class JsonBuilder final : public Json::json_sax_t {
   bool boolean(bool value) override { return Add(value); }
   bool number_integer(int64_t value) override { return Add(value); }
   bool number_unsigned(uint64_t value) override { return Add(value); }
-  bool number_float(double value, const std::string&) override { return Add(value); }
+  bool number_float(double value, const std::string& spelling) override {
+    for (const NonFinite& number : kNonFinite) {
+      if (has_disguises_ && spelling == number.disguise) value = number.value;
+    }
+    return Add(value);
+  }
   bool string(std::string& value) override { return Add(value); }
 #if NLOHMANN_JSON_VERSION_MAJOR > 3 || NLOHMANN_JSON_VERSION_MINOR >= 8
   bool binary(binary_t&) override { return Add(nullptr); }  // JSON text has no such value.
@@ -119,7 +158,7 @@ class JsonBuilder final : public Json::json_sax_t {
     }
     Container& parent = open_.back();
     if (parent.sink != nullptr) {
-      status_ = parent.sink->take(parent.key, value);
+      if (sink_status_.ok()) sink_status_ = parent.sink->take(parent.key, value);
       values_ = parent.values_before_member++;
     } else if (parent.value.is_array()) {
       parent.value.push_back(std::move(value));
@@ -135,46 +174,26 @@ class JsonBuilder final : public Json::json_sax_t {
 
   absl::string_view text_;
   const std::vector<JsonSink>& sinks_;
+  const bool has_disguises_;
   std::vector<Container> open_;
   size_t values_ = 0;  // Below the root.
   Json root_;
   absl::Status status_;
+  // It yields to a syntax error, since a cut through a number leaves another number.
+  absl::Status sink_status_;
 };
-
-// Python's json writes these bare words and reads them back, so checkpoints have them. As strings,
-// they are an error only in a field that is read.
-std::string QuoteNonFiniteNumbers(absl::string_view text) {
-  std::string quoted;
-  size_t copied = 0;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == '"') {
-      while (++at < text.size() && text[at] != '"') at += text[at] == '\\' ? 1 : 0;
-      continue;
-    }
-    for (const absl::string_view word : {"-Infinity", "Infinity", "NaN"}) {
-      if (!absl::StartsWith(text.substr(at), word)) continue;
-      absl::StrAppend(&quoted, text.substr(copied, at - copied), "\"", word, "\"");
-      copied = at + word.size();
-      at = copied - 1;
-      break;
-    }
-  }
-  absl::StrAppend(&quoted, text.substr(copied));
-  return quoted;
-}
 
 }  // namespace
 
 absl::StatusOr<Json> ParseJson(absl::string_view text, const std::vector<JsonSink>& sinks) {
-  return JsonBuilder(text, sinks).Parse();
+  return JsonBuilder(text, sinks, /*has_disguises=*/false).Parse();
 }
 
 absl::StatusOr<Json> ReadJsonFile(const std::string& path, const std::vector<JsonSink>& sinks) {
   REPRISE_ASSIGN_OR_RETURN(const File file, File::OpenRegular(path));
-  REPRISE_ASSIGN_OR_RETURN(const std::string text, ReadFile(file, kMaxJsonBytes));
-  absl::StatusOr<Json> json = ParseJson(text, sinks);
-  // Sinks cannot be fed twice.
-  if (!json.ok() && sinks.empty()) json = ParseJson(QuoteNonFiniteNumbers(text));
+  REPRISE_ASSIGN_OR_RETURN(std::string text, ReadFile(file, kMaxJsonBytes));
+  const bool has_disguises = sinks.empty() && DisguiseNonFiniteNumbers(text);
+  absl::StatusOr<Json> json = JsonBuilder(text, sinks, has_disguises).Parse();
   if (!json.ok()) return Annotate(json.status(), path);
   if (!json->is_object()) {
     return Error(Code::kBadFile, path, ": expected a JSON object, not ", DescribeJson(*json));
@@ -188,6 +207,8 @@ const Json* FindField(const Json& object, absl::string_view key) {
 }
 
 std::string DescribeJson(const Json& value) {
+  if (value.is_number() && !std::isfinite(value.get<double>()))
+    return absl::StrCat(value.get<double>());
   constexpr size_t kMaxLength = 200;
   std::string text = value.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
   if (text.size() <= kMaxLength) return text;
@@ -236,7 +257,8 @@ absl::Status Convert(const Json& value, absl::string_view key, int* out) {
 }
 
 absl::Status Convert(const Json& value, absl::string_view key, double* out) {
-  if (!value.is_number()) return WrongType(value, key, "a number");
+  if (!value.is_number() || !std::isfinite(value.get<double>()))
+    return WrongType(value, key, "a number");
   *out = value.get<double>();
   return absl::OkStatus();
 }

@@ -37,7 +37,7 @@ struct JsonSink {
 absl::StatusOr<Json> ParseJson(absl::string_view text, const std::vector<JsonSink>& sinks = {});
 
 // A regular file of one JSON object. Errors name the file; kNotFound means that it is absent.
-// Without sinks, Infinity and NaN are read as strings.
+// Without sinks, it may have Infinity and NaN, which no typed field accepts.
 absl::StatusOr<Json> ReadJsonFile(const std::string& path, const std::vector<JsonSink>& sinks = {});
 
 // The value of `key`, or null if it is absent, is JSON's null, or `object` is not an object.

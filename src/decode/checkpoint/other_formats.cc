@@ -60,8 +60,10 @@ const char* AdviceForFile(const std::string& path, const char* otherwise) {
 
 const char* AdviceForContent(absl::string_view start, const char* otherwise) {
   if (absl::StartsWith(start, "GGUF")) return kGgufAdvice;
-  // torch.save writes a zip archive.
-  return absl::StartsWith(start, "PK\3\4") ? kPickleAdvice : otherwise;
+  // torch.save writes a zip archive, or a bare pickle.
+  return absl::StartsWith(start, "PK\3\4") || absl::StartsWith(start, "\x80\x02\x8a\n")
+             ? kPickleAdvice
+             : otherwise;
 }
 
 const char* AdviceForFolder(const std::string& folder, const char* otherwise) {

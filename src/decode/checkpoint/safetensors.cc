@@ -97,13 +97,14 @@ absl::StatusOr<std::string> ReadHeaderText(const File& file, size_t size) {
   for (size_t i = 0; i < kHeaderLengthBytes; ++i) {
     length |= uint64_t{static_cast<uint8_t>(start[i])} << (8 * i);
   }
-  if (length > kMaxJsonBytes && start[kHeaderLengthBytes] == '{') {
+  const bool has_brace = start[kHeaderLengthBytes] == '{';
+  const absl::string_view advice = AdviceForContent(start, "");
+  if (length > kMaxJsonBytes && has_brace && advice.empty()) {
     return Error(Code::kBadFile, "the header has ", length, " bytes, more than the limit of ",
                  kMaxJsonBytes);
   }
-  // Another format's first bytes can pass for a length, but no brace follows them.
-  const char* const advice = start[kHeaderLengthBytes] == '{' ? "" : AdviceForContent(start, "");
-  if (length == 0 || length > kMaxJsonBytes || *advice != '\0') {
+  // A zip archive's first bytes can pass for a length.
+  if (length == 0 || length > kMaxJsonBytes || (!advice.empty() && !has_brace)) {
     return Error(Code::kBadFile, "this is not a safetensors file: it begins with ",
                  Quoted(start.substr(0, kHeaderLengthBytes)), advice);
   }
