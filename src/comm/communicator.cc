@@ -115,8 +115,7 @@ struct Operation {
   int from, to;
 };
 
-// One body, since a library call leaves little of the caller's code in the processor's cache. The
-// call is written once, because a copy of fields just written waits for the last launch's writes.
+// One body, since a library call leaves little of the caller's code in the processor's cache.
 __attribute__((flatten)) absl::Status CheckAndQueue(const std::shared_ptr<CommunicatorState>& state,
                                                     StreamView stream, const char* name,
                                                     Operation operation, const TensorView& y,

@@ -113,7 +113,7 @@ void HoldBackFor(StreamState& stream, const BufferView& view) {
 
 }  // namespace internal
 
-// With Submit inlined, since each return after a driver call is mispredicted.
+// With Submit inlined, since every eager call passes through here.
 __attribute__((flatten)) absl::Status Enqueue(StreamView stream, const char* name,
                                               absl::Span<const BufferView> buffers,
                                               absl::FunctionRef<absl::Status(void*)> launch,

@@ -11,7 +11,6 @@ its result, so that outputs rotate out of the cache as inputs do.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 Call = Callable[[], object]
@@ -19,16 +18,6 @@ Calls = Sequence[Call]
 Twin = TypeVar("Twin", bound=Callable[..., Call | Calls])
 
 TWINS: dict[str, Callable[..., Call | Calls]] = {}
-
-
-@dataclass(frozen=True)
-class Eager:
-    """A spelling that waits for the device, and so cannot be captured. The table marks it."""
-
-    call: Call
-
-    def __call__(self) -> object:
-        return self.call()
 
 
 def twin(operator: str) -> Callable[[Twin], Twin]:

@@ -9,6 +9,8 @@ from typing import Any
 
 SLOWEST_RATIO = 0.8
 LOWEST_SHARE = 0.8
+# Left out of the mean at decode sizes, since PyTorch has no like kernels.
+QUANTISED = ("EncodedLinear", "Int8Linear", "Quantise", "Dequantise")
 
 
 @dataclass
@@ -58,7 +60,8 @@ class Case:
 
 
 def summarise(cases: list[Case], read: Case, copy: Case) -> dict[str, Any]:
-    decode = [case.ratio for case in cases if case.kind == "decode" and case.ratio]
+    alike = [case for case in cases if case.operator not in QUANTISED]
+    decode = [case.ratio for case in alike if case.kind == "decode" and case.ratio]
     ratios: dict[str, list[float]] = {}
     for case in sorted(cases, key=lambda case: case.index):
         if case.ratio:
@@ -113,13 +116,13 @@ def print_row(case: Case, previous: Case | None, read_limit: float) -> None:
         return format(number, form) if number else "-"
 
     if not previous:
-        print(f"{'ours us':>9}{'PyTorch':>10}{'ratio':>7}{'limit':>6}  (* PyTorch ran eagerly)")
+        print(f"{'ours us':>9}{'PyTorch':>10}{'ratio':>7}{'limit':>6}")
     if not previous or previous.heading != case.heading:
         print(case.heading)
     print(
         f"{cell(case.ours.get('microseconds'), '.2f'):>9}"
         f" {cell(case.torch.get('microseconds'), '.2f'):>9}"
-        f"{'*' if case.torch.get('eager') else ' '}{cell(case.ratio, '.2f'):>6}"
+        f" {cell(case.ratio, '.2f'):>6}"
         f" {cell(read_limit and case.rate / read_limit, '.0%'):>5}"
         f"  {case.kind} {case.values}{' FAILED' if case.errors else ''}",
         flush=True,
@@ -137,7 +140,7 @@ def print_summary(summary: dict[str, Any]) -> None:
     )
     if summary["decode_cases"]:
         mean, count = summary["decode_geometric_mean"], summary["decode_cases"]
-        print(f"Geometric mean at decode sizes: {mean:.2f}x over {count} cases")
+        print(f"Geometric mean at decode sizes: {mean:.2f}x over {count} cases not quantised")
     for title, key, form in [
         (f"Below {SLOWEST_RATIO}x", "slower_than_pytorch", ".2f"),
         (f"Large, memory-bound and below {LOWEST_SHARE:.0%}", "below_read_limit", ".0%"),

@@ -18,7 +18,7 @@ from typing import Any
 
 import torch
 
-from harness import TWINS, Call, Calls, Eager
+from harness import TWINS, Call, Calls
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "i32": torch.int32}
 
@@ -108,20 +108,17 @@ def time_spelling(on_gpu: bool, copies: Calls, budget: float) -> float:
             results[i % count] = None
             results[i % count] = copies[i % count]()
 
-    work: Call = run_all
-    if not isinstance(copies[0], Eager):
-        graph = torch.cuda.CUDAGraph()
+    graph = torch.cuda.CUDAGraph()
+    try:
+        graph.capture_begin()
         try:
-            graph.capture_begin()
-            try:
-                run_all()
-            finally:
-                graph.capture_end()
-        except RuntimeError as error:
-            raise CaptureError(error.__context__ or error) from error
-        work = graph.replay
-    first = median_time(on_gpu, 1, work)
-    return median_time(on_gpu, fitting(budget, first, 3, 15), work) / calls
+            run_all()
+        finally:
+            graph.capture_end()
+    except RuntimeError as error:
+        raise CaptureError(error.__context__ or error) from error
+    first = median_time(on_gpu, 1, graph.replay)
+    return median_time(on_gpu, fitting(budget, first, 3, 15), graph.replay) / calls
 
 
 def describe(error: Exception) -> str:
@@ -152,8 +149,7 @@ def measure(on_gpu: bool, request: dict[str, Any]) -> dict[str, Any]:
                     return {**answer, "restart": True}
                 continue
             if taken < answer.get("microseconds", math.inf):
-                eager = isinstance(copies[0], Eager)
-                answer.update(microseconds=taken, spelling=number, eager=eager)
+                answer.update(microseconds=taken, spelling=number)
     return answer
 
 

@@ -1,6 +1,8 @@
 // The interface that a back end's kernel plug-in implements. The operator layer has checked every
 // argument, and never launches an empty problem. Strides count elements, and sums are fp32.
 // What each operator computes is stated in its header under reprise/ops/.
+// Lifetime, threads and capture: parameters are plain values that own nothing, Kernel says how they
+// are launched, and the other headers here hold only such values and pure functions.
 #ifndef REPRISE_BACKEND_KERNELS_H_
 #define REPRISE_BACKEND_KERNELS_H_
 

@@ -13,6 +13,7 @@ namespace reprise::ops {
 //   kSilu:     x / (1 + exp(-x))
 //   kGeluTanh: x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2
 //   kGeluErf:  x * (1 + erf(x / sqrt(2))) / 2
+// Kernels approximate exp and erf, the latter to within 1.5e-7.
 // Tensors have any rank and strides, and inputs are broadcast to y's shape. y may be x itself.
 absl::Status Activate(StreamView stream, const TensorView& y, const TensorView& x,
                       Activation activation, SourceLocation where = SourceLocation::Current());
