@@ -207,8 +207,9 @@ const Json* FindField(const Json& object, absl::string_view key) {
 }
 
 std::string DescribeJson(const Json& value) {
-  if (value.is_number() && !std::isfinite(value.get<double>()))
+  if (value.is_number() && !std::isfinite(value.get<double>())) {
     return absl::StrCat(value.get<double>());
+  }
   constexpr size_t kMaxLength = 200;
   std::string text = value.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
   if (text.size() <= kMaxLength) return text;
@@ -257,8 +258,9 @@ absl::Status Convert(const Json& value, absl::string_view key, int* out) {
 }
 
 absl::Status Convert(const Json& value, absl::string_view key, double* out) {
-  if (!value.is_number() || !std::isfinite(value.get<double>()))
+  if (!value.is_number() || !std::isfinite(value.get<double>())) {
     return WrongType(value, key, "a number");
+  }
   *out = value.get<double>();
   return absl::OkStatus();
 }

@@ -24,10 +24,10 @@ struct LaunchShape {
   size_t most_shared_bytes = 0;
 };
 
-// Most kernels are templates over a schedule. This one runs them strictly one after
-// another; a vendor's may overlap them, so they all keep this rule: before WaitForPrevious, a
-// kernel writes no global memory and reads only what is sealed or settled, and it does not end
-// until some block has waited.
+// Most kernels are templates over a schedule. This one runs them strictly one after another; a
+// vendor's may overlap them, so they all keep this rule: before WaitForPrevious, a kernel writes no
+// global memory and reads only what is sealed or settled, and it does not end until some block has
+// waited.
 struct InOrder {
   static constexpr int kMaxCluster = 1;
   static constexpr int kLoadsPerThread = 8;  // The most weight vectors worth holding at once.

@@ -99,8 +99,9 @@ inline bool TakesNarrowTiles(const GemmProblem& problem, int tile_rows,
   if (problem.matmul.rows <= tile_rows) return true;
   const int64_t tiles = CountTiles(problem, tile_rows);
   // Each tile of rows decodes its weights again, which pays only if the tiles can be split.
-  if (problem.matrix.present())
+  if (problem.matrix.present()) {
     return tile_rows == kNarrowTileRows && 2 * tiles <= RoomForSplitTiles(device);
+  }
   return tiles <= int64_t{2} * device.multiprocessors &&
          (problem.matmul.rows < 128 || IsBoundByLaunches(problem.matmul));
 }
