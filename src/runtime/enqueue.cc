@@ -82,10 +82,10 @@ __attribute__((noinline)) absl::Status SubmitToCapture(
   return status.ok() ? status : capture->Fail(NameTheCall(status, work));
 }
 
-}  // namespace
-
-absl::Status Submit(StreamState& stream, const Work& work,
-                    absl::FunctionRef<absl::Status(void*)> launch) {
+// Inlined, since every eager call passes through it. Flattening its callers instead would take in
+// the tracer and the logger too, which takes a sanitized build a quarter of an hour.
+[[gnu::always_inline]] inline absl::Status CheckAndLaunch(
+    StreamState& stream, const Work& work, absl::FunctionRef<absl::Status(void*)> launch) {
   REPRISE_RETURN_IF_ERROR(stream.device().Usable());
   const ProfilerRange range(work.name);
   if (stream.capturing()) return SubmitToCapture(stream, work, launch);
@@ -103,6 +103,13 @@ absl::Status Submit(StreamState& stream, const Work& work,
   return status;
 }
 
+}  // namespace
+
+absl::Status Submit(StreamState& stream, const Work& work,
+                    absl::FunctionRef<absl::Status(void*)> launch) {
+  return CheckAndLaunch(stream, work, launch);
+}
+
 void HoldBackFor(StreamState& stream, const BufferView& view) {
   if (!view.tracked() || Access::WasFreed(view)) return;
   Block& block = *Access::BlockOf(view);
@@ -113,21 +120,16 @@ void HoldBackFor(StreamState& stream, const BufferView& view) {
 
 }  // namespace internal
 
-// With Submit inlined, since every eager call passes through here.
-__attribute__((flatten)) absl::Status Enqueue(StreamView stream, const char* name,
-                                              absl::Span<const BufferView> buffers,
-                                              absl::FunctionRef<absl::Status(void*)> launch,
-                                              SourceLocation where) {
-  return internal::Submit(internal::Access::State(stream), {name, buffers, where}, launch);
+absl::Status Enqueue(StreamView stream, const char* name, absl::Span<const BufferView> buffers,
+                     absl::FunctionRef<absl::Status(void*)> launch, SourceLocation where) {
+  return internal::CheckAndLaunch(internal::Access::State(stream), {name, buffers, where}, launch);
 }
 
-__attribute__((flatten)) absl::Status Enqueue(StreamView stream, const char* name,
-                                              absl::Span<const BufferView> buffers,
-                                              absl::FunctionRef<GraphKey()> arguments,
-                                              absl::FunctionRef<absl::Status(void*)> launch,
-                                              SourceLocation where) {
-  return internal::Submit(internal::Access::State(stream), {name, buffers, where, &arguments},
-                          launch);
+absl::Status Enqueue(StreamView stream, const char* name, absl::Span<const BufferView> buffers,
+                     absl::FunctionRef<GraphKey()> arguments,
+                     absl::FunctionRef<absl::Status(void*)> launch, SourceLocation where) {
+  return internal::CheckAndLaunch(internal::Access::State(stream),
+                                  {name, buffers, where, &arguments}, launch);
 }
 
 absl::Status Use(StreamView stream, BufferView buffer, SourceLocation where) {
