@@ -59,7 +59,8 @@ __global__ __launch_bounds__(kSpecialisedThreads,
     shared.key_ring.Init(1, kConsumerThreads / kGroupLanes);
     shared.value_ring.Init(1, kConsumerThreads / kGroupLanes);
     shared.unchecked.Init(1);
-    shared.task_ring.Init(1, kConsumerThreads / kGroupLanes);
+    // Every producer arrives: racecheck does not see that one's arrival covers the others' writes.
+    shared.task_ring.Init(kWarpgroupThreads, kConsumerThreads / kGroupLanes);
     PublishToAsyncUnits();
     PrefetchMap(launch.keys);
     PrefetchMap(launch.values);

@@ -74,7 +74,7 @@ class KeyFeeder {
       task_ = &shared_.tasks[round % 2];
       shared_.task_ring.WaitForRoom(round);
       Describe(launch_.TaskOf(round));
-      if (thread_ == 0) shared_.task_ring.Filled(round).Arrive();
+      shared_.task_ring.Filled(round).Arrive();
       if (round == 0) Overlapped::WaitForPrevious();
       for (int pass = 0; pass < passes_; ++pass, ++turn_) Feed(first_key_ + pass * Shared::kKeys);
     }
