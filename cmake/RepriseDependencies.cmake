@@ -31,7 +31,7 @@ if(REPRISE_BUILD_TESTS OR REPRISE_BUILD_EXAMPLES)
 endif()
 
 if(REPRISE_BUILD_OPS)
-  reprise_find_module(highway libhwy>=1.0)
+  reprise_find_module(highway libhwy>=1.0.3)
 endif()
 
 if(REPRISE_BUILD_DECODE)

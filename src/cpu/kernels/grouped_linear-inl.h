@@ -44,7 +44,8 @@ inline int64_t ShareListBytes(const backend::GroupedMatmulParams& p) {
 
 // Enough for one expert that has all the rows, and for any experts that all stream.
 inline int64_t LaneBytes(const backend::GroupedMatmulParams& p) {
-  const int64_t rows = p.rows <= kMostStreamedRows ? p.rows : RoundUp(p.rows, kPanelWidth);
+  const int64_t rows =
+      p.rows <= kMostStreamedRows ? kMostPlanes * p.rows : RoundUp(p.rows, kPanelWidth);
   return rows * RoundUp(p.inputs, kStepAlignment) * int64_t{sizeof(float)};
 }
 

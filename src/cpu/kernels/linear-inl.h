@@ -189,9 +189,9 @@ class LinearRun {
             {}};
   }
 
-  int64_t PaddedSteps() const { return RoundUp(steps_, kLanes); }
+  int64_t PaddedSteps() const { return RoundUp(steps_, kLanes) * reader_->planes; }
   // Rounded far enough that a thread mostly finds its room where the last product's was.
-  int64_t OwnRoom() const { return RoundUp(steps_, 4096); }
+  int64_t OwnRoom() const { return RoundUp(PaddedSteps(), 4096); }
   int64_t TaskColumns() const {
     return weight_.row_bytes >= 4096 ? 4 : weight_.row_bytes >= 2048 ? 8 : 16;
   }
@@ -219,14 +219,16 @@ class LinearRun {
     HWY_ALIGN float sums[2][kMostStreamedRows][kStreamedColumns];
     for (int64_t half = 0; half < halves_; ++half) {
       const int64_t first = half * output_.width + column;
-      if (output_.rows == 1) {
+      const DotTile tile = {weight_.RowAt(first), weight_.row_bytes, count,           lanes_,
+                            PaddedSteps(),        sums[half][0],     kStreamedColumns};
+      if (reader_->code_dots != nullptr) {
+        reader_->code_dots(weight_, first, tile, output_.rows);
+      } else if (output_.rows == 1) {
         reader_->stream(weight_, first, count, lanes_, sums[half][0]);
       } else if (weight_.encoded.present()) {
         DecodeAndDot(first, count, sums[half]);
       } else {
-        reader_->dots({weight_.RowAt(first), weight_.row_bytes, count, lanes_, PaddedSteps(),
-                       sums[half][0], kStreamedColumns},
-                      output_.rows);
+        reader_->dots(tile, output_.rows);
       }
     }
     FinishBlock(output_,

@@ -148,6 +148,16 @@ HWY_INLINE void AddDots(const Floats (&weights)[kDotRows], const float* inputs, 
   }
 }
 
+template <int kInputs>
+HWY_INLINE void StoreDots(const Floats (&sums)[kInputs][kDotRows], const DotTile& tile, int64_t row,
+                          int64_t input) {
+  for (int i = 0; i < kInputs; ++i) {
+    HWY_ALIGN float totals[RoundUp(kDotRows, kLanes)];
+    StoreTotals(kFloats, sums[i], totals);
+    std::memcpy(tile.sums + (input + i) * tile.sum_stride + row, totals, kDotRows * sizeof(float));
+  }
+}
+
 // kDotRows rows from `row`, with the inputs from `input` to `input_count`.
 template <class Product, int kInputs = kDotInputs>
 HWY_INLINE void MultiplyDotRows(const DotTile& tile, int64_t row, int64_t input,
@@ -179,12 +189,7 @@ HWY_INLINE void MultiplyDotRows(const DotTile& tile, int64_t row, int64_t input,
       }
       AddDots<Product>(weights, x, tile.input_stride, sums);
     }
-    for (int i = 0; i < kInputs; ++i) {
-      HWY_ALIGN float totals[RoundUp(kDotRows, kLanes)];
-      StoreTotals(kFloats, sums[i], totals);
-      std::memcpy(tile.sums + (input + i) * tile.sum_stride + row, totals,
-                  kDotRows * sizeof(float));
-    }
+    StoreDots(sums, tile, row, input);
   }
   if constexpr (kInputs > 1) MultiplyDotRows<Product, kInputs - 1>(tile, row, input, input_count);
 }

@@ -26,7 +26,9 @@ struct WeightRows {
 // A row is a number of steps, each a lane of the product: an f32 or a pair of bf16. A reader lays
 // out x and the weights in the same order, which is its own affair. Ranges of steps begin at
 // multiples of kStepAlignment, and are written up to whole chunks, where x's steps are zero.
-constexpr int64_t kStepAlignment = 8 * kLanes;
+constexpr int kStepAlignmentBits = 7;
+constexpr int64_t kStepAlignment = 1 << kStepAlignmentBits;
+constexpr int kMostPlanes = 2;
 
 // The room for one weight row's part of a tile, once it is decoded.
 constexpr int64_t kTileLanes = 512;
@@ -64,6 +66,11 @@ struct WeightReader {
   decltype(&TransposeToPanel) to_panel = TransposeToPanel;
   int64_t panel_lanes = kStepAlignment;
   int64_t tile_steps = kTileLanes;
+
+  // If not null, it multiplies any streamed rows of x by the codes from `row` on.
+  void (*code_dots)(const WeightRows& weight, int64_t row, const DotTile& tile,
+                    int64_t input_count) = nullptr;
+  int64_t planes = 1;  // The lanes that each step of a streamed row of x may take.
 };
 
 // `bf16_pairs` promises that the processor has AVX512-BF16. A reader may lack what a product with

@@ -5,39 +5,15 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/weight_reader.cc"
 #include "hwy/foreach_target.h"
 // These come after it, to be compiled once for each instruction set.
+#include "cpu/kernels/arrange-inl.h"
 #include "cpu/kernels/decoders-inl.h"
+#include "cpu/kernels/fixed_point_product-inl.h"
 #include "cpu/kernels/rounded_product-inl.h"
 #include "cpu/kernels/weight_reader-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace reprise::cpu::HWY_NAMESPACE {
 namespace {
-
-// x in the order of its columns.
-template <class Lanes>
-HWY_NOINLINE void ArrangeInOrder(const NormedRow& row, DType any, int64_t step, int64_t steps,
-                                 float* lanes) {
-  constexpr bool kPaired = Lanes::kPerLane == 2;
-  const NormedRow x = row;  // A copy, which the stores cannot be taken to change.
-  const auto store = [&]([[maybe_unused]] DType dtype, int64_t i, const auto& at) REPRISE_INLINED {
-    if constexpr (kPaired) {
-      const int64_t column = 2 * (step + i);
-      hn::Store(Lanes::Round(at(column), at(column + kLanes)), kFloats, lanes + i);
-    } else {
-      hn::Store(RoundTo(dtype, at(step + i)), kFloats, lanes + i);
-    }
-  };
-  const int64_t within = std::min(steps, x.width() / Lanes::kPerLane - step);
-  int64_t i = 0;
-  WithType(kPaired ? DType::kBf16 : any, [&](DType dtype) REPRISE_INLINED {
-    for (; i + kLanes <= within; i += kLanes) {
-      store(dtype, i, [&](int64_t column) REPRISE_INLINED { return x.At(dtype, column, kLanes); });
-    }
-  });
-  for (; i < steps; i += kLanes) {
-    store(any, i, [&](int64_t column) REPRISE_INLINED { return x.At(column); });
-  }
-}
 
 template <class Product>
 struct PlainReader {
@@ -84,13 +60,8 @@ struct EncodedReader {
 
   static void Arrange(const NormedRow& x, DType dtype, int64_t step, int64_t steps, float* out) {
     for (int64_t at = 0; at < steps; at += kSteps) {
-      HWY_ALIGN float rounded[kColumns];
-      ArrangeInOrder<F32Product>(x, dtype, (step + at) * Product::kPerLane, kColumns, rounded);
       Floats columns[Decoder::kPerWord];
-      for (int i = 0; i < Decoder::kPerWord; ++i) {
-        columns[i] = hn::Load(kFloats, rounded + i * kLanes);
-      }
-      Deinterleave(columns);
+      LoadByLane(x, dtype, (step + at) * Product::kPerLane, columns);
       Floats lanes[kVectors];
       Decoder::Arrange(columns, lanes);
       for (int i = 0; i < kVectors; ++i) hn::Store(lanes[i], kFloats, out + at + i * kLanes);
@@ -190,18 +161,47 @@ const WeightReader& ReaderOf(bool one_row) {
   return one_row ? EncodedReader<OneRow>::kOneRow : EncodedReader<ManyRows>::kManyRows;
 }
 
-#if HWY_TARGET == HWY_AVX3
-template <int kBits>
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+template <class Product>
 constexpr WeightReader kRoundingReader = {false,
                                           1,
                                           ArrangeInOrder<F32Product>,
-                                          RoundedProduct::Decode<kBits>,
+                                          Product::Decode,
                                           nullptr,
                                           nullptr,
-                                          RoundedProduct::Multiply,
-                                          RoundedProduct::ToPanel,
-                                          RoundedProduct::kGroupLanes,
-                                          RoundedProduct::kTileSteps};
+                                          Product::Multiply,
+                                          Product::ToPanel,
+                                          Product::kGroupLanes,
+                                          Product::kTileSteps};
+
+template <int kBits>
+const WeightReader& RoundingReader([[maybe_unused]] bool vnni) {
+#if HWY_TARGET == HWY_AVX3
+  if (vnni) return kRoundingReader<RoundedProduct<kBits, ByteDots>>;
+#endif
+  return kRoundingReader<RoundedProduct<kBits, NibbleDots>>;
+}
+#endif
+
+#if HWY_TARGET < HWY_EMU128
+template <int kBits, int kPlanes, bool kVnni>
+constexpr WeightReader kFixedPointReader = [] {
+  using Product = FixedPointProduct<kBits, kPlanes, kVnni>;
+  WeightReader reader = {false,   Product::kSpan, Product::Arrange, nullptr,
+                         nullptr, nullptr,        nullptr};
+  reader.code_dots = Product::Multiply;
+  reader.planes = kPlanes;
+  return reader;
+}();
+
+template <int kBits>
+const WeightReader& FixedPointReader(DType dtype, bool vnni) {
+  constexpr bool kVnni = HWY_TARGET == HWY_AVX3;
+  if (dtype == DType::kBf16) {
+    return vnni ? kFixedPointReader<kBits, 1, kVnni> : kFixedPointReader<kBits, 1, false>;
+  }
+  return vnni ? kFixedPointReader<kBits, 2, kVnni> : kFixedPointReader<kBits, 2, false>;
+}
 #endif
 
 template <class Decoder>
@@ -226,12 +226,23 @@ const WeightReader& ChooseReader(DType dtype, const WeightRows& weight, int64_t 
   using ops::WeightFormat;
   const WeightFormat format = weight.encoded.format;
   const bool one_row = rows == 1;
-#if HWY_TARGET == HWY_AVX3
-  if (bf16_pairs && weight.encoded.may_round_inputs && dtype != DType::kF32 &&
-      rows > kMostStreamedRows && weight.encoded.group_bits == RoundedProduct::kGroupBits) {
-    if (format == WeightFormat::kInt8) return kRoundingReader<8>;
-    if (format == WeightFormat::kInt4) return kRoundingReader<4>;
+#if HWY_TARGET < HWY_EMU128
+  // Products of bf16 pairs catch up once there are enough rows to pay for decoding.
+  const int64_t most_fixed_rows = bf16_pairs && dtype == DType::kBf16 ? 8 : kMostStreamedRows;
+  if (dtype != DType::kF32 && rows <= most_fixed_rows &&
+      weight.encoded.group_bits >= kStepAlignmentBits) {
+    if (format == WeightFormat::kInt8) return FixedPointReader<8>(dtype, bf16_pairs);
+    if (format == WeightFormat::kInt4) return FixedPointReader<4>(dtype, bf16_pairs);
   }
+#endif
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  if (weight.encoded.may_round_inputs && dtype != DType::kF32 && rows > kMostStreamedRows &&
+      weight.encoded.group_bits == kStepAlignmentBits) {
+    if (format == WeightFormat::kInt8) return RoundingReader<8>(bf16_pairs);
+    if (format == WeightFormat::kInt4) return RoundingReader<4>(bf16_pairs);
+  }
+#endif
+#if HWY_TARGET == HWY_AVX3
   if (bf16_pairs && dtype == DType::kBf16) {
     if (format == WeightFormat::kPacked) return ReaderOf<PairedPackedDecoder>(one_row);
     if (format == WeightFormat::kInt8) {
