@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
-"""Times decode and prefill on the CPU in Reprise, PyTorch and OpenVINO, one after the other.
+"""Times decode and prefill on the CPU in Reprise and its peers, one after the other.
 
-All three read the same checkpoint of random bf16 weights, which is made once in --work. PyTorch
+All read the same checkpoint of random bf16 weights, which is made once in --work. PyTorch
 runs it through transformers. OpenVINO runs it through OpenVINO GenAI with its own defaults, after
-`optimum-cli` has exported it at the same weight width. With `--engines reprise`, a dense model
-needs only the `reprise` program. Prints a Markdown table of medians.
+`optimum-cli` has exported it at the same weight width. llama.cpp runs a GGUF copy through
+`llama-bench`. With `--engines reprise`, a dense model needs only the `reprise` program. Prints a
+Markdown table of medians.
 """
 
 import argparse
@@ -21,7 +22,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-ENGINES = ("reprise", "pytorch", "openvino")
+import llama_cpp_peer
+
+ENGINES = ("reprise", "pytorch", "openvino", "llama.cpp")
 
 
 def shape(kind: str, *sizes: int, **rest: Any) -> dict[str, Any]:
@@ -177,11 +180,27 @@ class Bench:
             decode["fraction_of_read_limit"],
         )
 
+    def llama_cpp(self, name: str, weights: str, threads: int) -> Result:
+        flags = self.flags
+        folder = self.made(
+            f"{name}.gguf.{weights}",
+            lambda folder: llama_cpp_peer.convert(self.checkpoint(name), weights, folder),
+        )
+
+        def bench(*sizes: object) -> float:
+            command = llama_cpp_peer.command(folder, threads, flags.runs)
+            return llama_cpp_peer.tokens_per_second(self.run(threads, *command, *sizes))
+
+        decode = bench("-p", 0, "-d", flags.prompt_tokens, "-n", flags.max_tokens)
+        return Result(decode, bench("-p", flags.prefill_tokens, "-n", 0))
+
     def measure(self, engine: str, name: str, weights: str, threads: int) -> Result | None:
         """None if the engine has no such weights."""
         export_flags = EXPORTS[weights]
         if engine == "reprise":
             return self.reprise(name, weights, threads)
+        if engine == "llama.cpp" and weights in llama_cpp_peer.TYPES and name in DENSE:
+            return self.llama_cpp(name, weights, threads)
         if engine == "pytorch" and weights == "plain":
             folder = self.checkpoint(name)
         elif engine == "openvino" and export_flags and name in DENSE:

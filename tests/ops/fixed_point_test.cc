@@ -67,7 +67,7 @@ TEST_P(FixedPointInputs, AnOutlierCostsItsGroupNoMoreThanTheStatedShare) {
   for (const int64_t column : {0, 127, 128, 351}) {
     Numbers x = Random(dtype(), rows() * kInputs);
     x[column] = -0x1p14;
-    ExpectProduct(x, dtype() == DType::kBf16 ? 0x1p-15 : 0x1p-29);
+    ExpectProduct(x, dtype() == DType::kBf16 ? 0x1p-15 : 0x1p-30);
   }
 }
 
