@@ -42,10 +42,11 @@ inline int64_t ShareListBytes(const backend::GroupedMatmulParams& p) {
   return RoundUp(std::min(p.experts, p.rows) * static_cast<int64_t>(sizeof(ExpertShare)), 256);
 }
 
-// Enough for one expert that has all the rows, and for any experts that all stream.
+// Enough for any one expert. Several share it while they fit.
 inline int64_t LaneBytes(const backend::GroupedMatmulParams& p) {
+  const int64_t streamed = kMostPlanes * std::min(p.rows, kMostStreamedRows);
   const int64_t rows =
-      p.rows <= kMostStreamedRows ? kMostPlanes * p.rows : RoundUp(p.rows, kPanelWidth);
+      std::max(streamed, p.rows > kMostStreamedRows ? RoundUp(p.rows, kPanelWidth) : 0);
   return rows * RoundUp(p.inputs, kStepAlignment) * int64_t{sizeof(float)};
 }
 
