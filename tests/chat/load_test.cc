@@ -40,7 +40,10 @@ TEST(ChatLoading, AProcessorsFileAndAByteOrderMarkWork) {
 TEST(ChatLoading, ErrorsNameTheFile) {
   const ScratchFolder folder;
   EXPECT_ERROR(ChatTemplate::Load(folder / "absent"), Code::kNotFound, "is not a folder");
-  EXPECT_ERROR(LoadAndRender(folder), Code::kNotFound, "has no chat template");
+  EXPECT_ERROR(LoadAndRender(folder), Code::kNotFound,
+               "no chat template, and no tokenizer_config.json");
+  folder.Write("tokenizer_config.json", "{}");
+  EXPECT_ERROR(LoadAndRender(folder), Code::kNotFound, "has no chat template; use an");
   for (const char* config :
        {"{", R"({"chat_template": 1})", R"({"chat_template": ["a"]})",
         R"({"chat_template": [{"name": "a"}]})", R"({"chat_template": "{{"})"}) {

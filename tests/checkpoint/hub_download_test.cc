@@ -141,7 +141,7 @@ TEST_F(HubDownloadTest, AWrongBodyNeverPassesForTheFile) {
   edit_storage_ = [](const Request&, Reply& reply) { reply.body = "<html>Sign in</html>"; };
   ExpectFails(Code::kUnavailable, "differs in size");
   edit_storage_ = [](const Request&, Reply& reply) { reply = {403, {}, Weights()}; };
-  ExpectFails(Code::kNotFound, "HTTP 403");
+  ExpectFails(Code::kUnavailable, "was refused (HTTP 403)");
   edit_storage_ = [](const Request&, Reply& reply) {
     reply.sends_length = false;
     reply.sent_bytes = 100;

@@ -193,6 +193,18 @@ TEST_F(ToolFiles, WhatIsWrongWithAnInputIsNamed) {
   ExpectFailure(
       Generate(tiny_.path(), {"--requests", tiny_.Write("in", "[\n{\"prompt\": \"a\"}\n]")}), 1,
       "each request on a line of its own");
+  const auto expect_said = [&](const Arguments& flags, const std::string& text) {
+    const Outcome outcome = Generate(tiny_.path(), flags);
+    EXPECT_EQ(outcome.exit_status, 1);
+    EXPECT_THAT(outcome.err, testing::HasSubstr(text));
+  };
+  expect_said({"--requests", tiny_.Write("in", R"([{"prompt": "a"}])")}, "jq -c '.[]'");
+  AddEveryFile();
+  const std::string latin = tiny_.Write("latin", "caf\xe9");
+  expect_said({"--prompt-file", latin}, "latin: the text is not valid UTF-8");
+  expect_said({"--prompt-file", latin, "--chat"}, "latin: ");
+  expect_said({"--requests", tiny_.Write("in", Json{{"prompt_file", latin}}.dump())},
+              "latin: the text is not valid UTF-8");
 }
 
 TEST_F(ToolFiles, AnotherFormatIsNamedWithOrWithoutAConfig) {
@@ -269,6 +281,13 @@ TEST_F(ToolFiles, CheckpointsBeyondTheLimitsAreRefusedInLittleMemory) {
   expect_refused("config.json is longer than the limit of 100000000 bytes");
   // All of these would take 600 MB.
   tiny_.Write("config.json", "{\"a\": [" + Repeated("{},", 8'000'000));
+  expect_refused("config.json: JSON has more than the limit of 2097152 values");
+  // Even those within the limit would not fit.
+  std::string keys = "{";
+  for (int key = 0; key < 2'200'000; ++key) {
+    absl::StrAppend(&keys, "\"", absl::Dec(key, absl::kZeroPad20), R"(": "sixteen letters!",)");
+  }
+  tiny_.Write("config.json", keys);
   expect_refused("config.json: JSON has more than the limit of 2097152 values");
 }
 

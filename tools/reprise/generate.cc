@@ -74,6 +74,7 @@ absl::StatusOr<std::vector<Order>> ReadOrders(const GenerateFlags& flags) {
   Order order = flags.order;
   REPRISE_ASSIGN_OR_RETURN(const Prompt given, flags.text.Read(kMaxPromptBytes));
   order.prompt.content = given.content;
+  order.prompt.file = given.file;
   return std::vector{order};
 }
 

@@ -54,6 +54,17 @@ int Main(int argc, char** argv) {
   return FailUsage(app, "name a command");
 }
 
+// Says what the exception in flight is.
+int FailWithException() {
+  try {
+    throw;
+  } catch (const std::bad_alloc&) {
+    return Fail(1, "out of host memory; use a smaller model, input or --max-context");
+  } catch (const std::exception& error) {
+    return Fail(1, error.what());
+  }
+}
+
 }  // namespace
 }  // namespace reprise::tool
 
@@ -61,12 +72,14 @@ int main(int argc, char** argv) {
   // A closed pipe or a file size limit then makes a write fail, which is reported.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  // Memory can also run out on another thread, or in a destructor, as nlohmann's allocate.
+  std::set_terminate([] {
+    if (std::current_exception()) std::_Exit(reprise::tool::FailWithException());
+    std::abort();
+  });
   try {
     return reprise::tool::Main(argc, argv);
-  } catch (const std::bad_alloc&) {
-    return reprise::tool::Fail(1,
-                               "out of host memory; use a smaller model, input or --max-context");
-  } catch (const std::exception& error) {
-    return reprise::tool::Fail(1, error.what());
+  } catch (const std::exception&) {
+    return reprise::tool::FailWithException();
   }
 }

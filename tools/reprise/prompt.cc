@@ -14,10 +14,14 @@ absl::StatusOr<std::optional<std::vector<int32_t>>> PromptEncoder::Encode(const 
     return Error(CodeOf(tokenizer_.status()), tokenizer_.status().message(),
                  " (--prompt-ids needs no tokenizer)");
   }
+  const auto naming_file = [&](auto result) -> decltype(result) {
+    if (result.ok() || prompt.file.empty()) return result;
+    return Annotate(result.status(), prompt.file);
+  };
   decode::Chat chat;
   if (const auto* text = std::get_if<std::string>(&prompt.content)) {
     if (!prompt.chat && !prompt.system && !prompt.thinking) {
-      return tokenizer_->EncodeAtMost(*text, max_ids);
+      return naming_file(tokenizer_->EncodeAtMost(*text, max_ids));
     }
     chat.messages = {{"user", *text}};
   } else {
@@ -29,7 +33,7 @@ absl::StatusOr<std::optional<std::vector<int32_t>>> PromptEncoder::Encode(const 
   if (!chat.enable_thinking) chat.enable_thinking = prompt.thinking;
   if (!template_) template_ = decode::ChatTemplate::Load(folder_);
   REPRISE_RETURN_IF_ERROR(template_->status());
-  REPRISE_ASSIGN_OR_RETURN(const std::string rendered, (*template_)->Render(chat));
+  REPRISE_ASSIGN_OR_RETURN(const std::string rendered, naming_file((*template_)->Render(chat)));
   return tokenizer_->EncodeAtMost(rendered, max_ids, /*add_special_tokens=*/false);
 }
 

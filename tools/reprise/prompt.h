@@ -23,6 +23,7 @@ struct Prompt {
   bool chat = false;
   std::optional<std::string> system = std::nullopt;  // Unless the chat begins with its own.
   std::optional<bool> thinking = std::nullopt;       // Likewise, unless it has its own switch.
+  std::string file = {};                             // That the text came from, for errors.
 };
 
 // A checkpoint need have only what its prompts use: ids need no tokenizer, and text no template.

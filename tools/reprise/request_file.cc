@@ -37,6 +37,7 @@ absl::Status ReadPromptMember(absl::string_view line, const std::string& key, co
     return Error(Code::kBadFile, "\"prompt_file\" is ", decode::Quoted(path), ", which is no path");
   }
   REPRISE_ASSIGN_OR_RETURN(prompt.content, read_text(path, kMaxPromptBytes));
+  prompt.file = path;
   return absl::OkStatus();
 }
 
@@ -88,7 +89,10 @@ absl::Status ReadOrder(absl::string_view line, ReadText read_text, Order& order,
                  absl::StrReplaceAll(parsed.status().message(), {{"line 1, ", ""}}));
   }
   const Json& object = *parsed;
-  if (!object.is_object()) return Error(Code::kBadFile, "a request must be a JSON object");
+  if (!object.is_object()) {
+    return Error(Code::kBadFile, "a request must be a JSON object",
+                 object.is_array() ? "; put each on a line of its own, as `jq -c '.[]'` does" : "");
+  }
   if (const Json* id = decode::FindField(object, "id")) order.id = id->dump();
   // The line's own switch wins over the flag's, also where the template takes it as a variable.
   const Json* variables = decode::FindField(object, "chat_template_kwargs");

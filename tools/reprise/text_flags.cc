@@ -37,7 +37,9 @@ absl::StatusOr<Prompt> TextFlags::Read(size_t max_file_bytes) const {
   if (!ids_.empty()) return Prompt{ids_};
   if (!path_) return Prompt{text_};
   REPRISE_ASSIGN_OR_RETURN(std::string text, ReadTextFile(*path_, max_file_bytes));
-  return Prompt{std::move(text)};
+  Prompt prompt{std::move(text)};
+  if (*path_ != "-") prompt.file = *path_;
+  return prompt;
 }
 
 }  // namespace reprise::tool

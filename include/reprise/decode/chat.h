@@ -1,4 +1,5 @@
 // Conversations to prompts, through a checkpoint's own Jinja chat template.
+// It runs on the host, and is no part of a capture.
 #ifndef REPRISE_DECODE_CHAT_H_
 #define REPRISE_DECODE_CHAT_H_
 

@@ -1,4 +1,5 @@
 // Finding a model's folder: a local one, or a Hugging Face repository through the standard cache.
+// It runs on the host, and is no part of a capture.
 #ifndef REPRISE_DECODE_HUB_H_
 #define REPRISE_DECODE_HUB_H_
 

@@ -1,4 +1,5 @@
 // Text to token ids and back, from a Hugging Face tokenizer.json: byte-level or byte-fallback BPE.
+// It runs on the host, and is no part of a capture.
 #ifndef REPRISE_DECODE_TOKENIZER_H_
 #define REPRISE_DECODE_TOKENIZER_H_
 

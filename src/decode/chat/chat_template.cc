@@ -135,8 +135,12 @@ absl::StatusOr<ChatTemplate> ChatTemplate::Load(const std::string& folder) {
     REPRISE_RETURN_IF_ERROR(Annotate(AddChatSources(file, path, &sources), path));
   }
   if (sources.empty()) {
-    return Error(Code::kNotFound, folder,
-                 " has no chat template; use an instruction-tuned model, or give a plain prompt");
+    return Error(
+        Code::kNotFound, folder, " has no chat template",
+        PathExists(config_path)
+            ? "; use"
+            : ", and no tokenizer_config.json, which usually holds it; copy that file, use",
+        " an instruction-tuned model, or give a plain prompt");
   }
 
   SpecialTokenTexts tokens;

@@ -235,6 +235,11 @@ absl::Status HubClient::Download(const RemoteFile& remote, const File& partial,
       return absl::OkStatus();
     };
     const absl::StatusOr<HttpReply> reply = Follow(request);
+    // The hub has just described the file, so this comes from its storage or from a proxy.
+    if (reply.ok() && reply->status == 403 && reply->Header("x-error-code").empty()) {
+      return Error(Code::kUnavailable, "the download of ", remote.name,
+                   " was refused (HTTP 403); check any proxy, and try again");
+    }
     if (reply.ok() && !reply->succeeded()) return Refusal(*reply);
     absl::Status status = reply.ok() ? writer.CheckWhole(*reply) : reply.status();
     if (status.ok() && remote.etag_is_sha256) return writer.CheckHash(*http_, remote.etag);

@@ -82,6 +82,16 @@ class JsonBuilder final : public Json::json_sax_t {
       : text_(text), sinks_(sinks), has_disguises_(has_disguises) {}
 
   absl::StatusOr<Json> Parse() {
+    // A text that may have too many values is first only counted, so that a refusal takes no
+    // memory.
+    const auto starts_value = [](char c) { return c == ',' || c == '[' || c == '{'; };
+    if (text_.size() >= kMaxJsonValues &&
+        static_cast<size_t>(std::count_if(text_.begin(), text_.end(), starts_value)) >=
+            kMaxJsonValues) {
+      JsonBuilder counter(text_, sinks_, has_disguises_);
+      counter.only_counts_ = true;
+      if (!Json::sax_parse(text_.begin(), text_.end(), &counter)) return counter.status_;
+    }
     if (!Json::sax_parse(text_.begin(), text_.end(), this)) return status_;
     // The parser takes a zero byte for the end, and would drop whatever follows.
     if (const size_t zero = text_.find('\0'); zero != absl::string_view::npos) {
@@ -158,11 +168,11 @@ class JsonBuilder final : public Json::json_sax_t {
     }
     Container& parent = open_.back();
     if (parent.sink != nullptr) {
-      if (sink_status_.ok()) sink_status_ = parent.sink->take(parent.key, value);
+      if (sink_status_.ok() && !only_counts_) sink_status_ = parent.sink->take(parent.key, value);
       values_ = parent.values_before_member++;
-    } else if (parent.value.is_array()) {
+    } else if (!only_counts_ && parent.value.is_array()) {
       parent.value.push_back(std::move(value));
-    } else {
+    } else if (!only_counts_) {
       parent.value[parent.key] = std::move(value);
     }
     if (++values_ >= kMaxJsonValues) {
@@ -175,6 +185,7 @@ class JsonBuilder final : public Json::json_sax_t {
   absl::string_view text_;
   const std::vector<JsonSink>& sinks_;
   const bool has_disguises_;
+  bool only_counts_ = false;
   std::vector<Container> open_;
   size_t values_ = 0;  // Below the root.
   Json root_;
