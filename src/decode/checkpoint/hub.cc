@@ -135,16 +135,15 @@ class SnapshotFiller {
   }
 
   absl::Status DownloadBlob(const RemoteFile& remote) {
-    using Clock = std::chrono::steady_clock;
     REPRISE_ASSIGN_OR_RETURN(const File partial, cache_.OpenPartialBlob(remote.etag));
     DownloadProgress progress;
     progress.file = remote.name;
-    Clock::time_point next_report = Clock::now();
+    auto next_report = std::chrono::steady_clock::now();
     REPRISE_RETURN_IF_ERROR(client_.Download(remote, partial, [&](int64_t done, int64_t total) {
       progress.done_bytes = done;
       progress.total_bytes = total;
-      if (!options_.on_progress || Clock::now() < next_report) return;
-      next_report = Clock::now() + std::chrono::milliseconds(100);
+      if (!options_.on_progress || std::chrono::steady_clock::now() < next_report) return;
+      next_report = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
       options_.on_progress(progress);
     }));
     REPRISE_RETURN_IF_ERROR(cache_.PublishBlob(partial, remote.etag));
