@@ -18,24 +18,28 @@ namespace reprise::cpu::HWY_NAMESPACE {
 // the compiler to vectorise.
 constexpr int64_t kEncodedRun = 128;
 
-// False if a weight is outside the window, which is not 0.
+// backend::PackEight for a run. Marks the weights outside the window, and says if there are any.
 inline bool PackRun(const uint16_t* HWY_RESTRICT bits, int64_t count, int window,
-                    uint8_t* HWY_RESTRICT low, uint32_t* HWY_RESTRICT nibbles) {
+                    uint8_t* HWY_RESTRICT low, uint32_t* HWY_RESTRICT nibbles,
+                    uint8_t* HWY_RESTRICT outside) {
   const auto lowest = static_cast<uint16_t>(window << 7);
+  const uint16_t width = window == 0 ? 1 : backend::kPackedBinades << 7;
   uint8_t high[kEncodedRun];
-  uint16_t above = 0;
+  uint8_t any = 0;
   for (int64_t i = 0; i < count; ++i) {
-    const auto code = static_cast<uint16_t>(bits[i] - lowest);
-    above |= static_cast<uint16_t>((bits[i] & 0x7fff) - lowest);
+    const bool held = static_cast<uint16_t>((bits[i] & 0x7fff) - lowest) < width;
+    const auto code = static_cast<uint16_t>(held ? bits[i] - lowest : 0);
     low[i] = static_cast<uint8_t>(code);
     high[i] = static_cast<uint8_t>(code >> 8);
+    outside[i] = held ? 0 : 1;
+    any |= outside[i];
   }
   uint32_t words[kEncodedRun / 4];
   std::memcpy(words, high, sizeof(words));
   for (int64_t i = 0; i < count / 8; ++i) {
     nibbles[i] = words[2 * i] | words[2 * i + 1] << 4 | words[2 * i + 1] >> 28;
   }
-  return above < backend::kPackedBinades << 7;
+  return any != 0;
 }
 
 // Returns the number of exceptions.
@@ -45,16 +49,15 @@ inline int32_t PackRowIn(int window, const uint16_t* bits, int64_t inputs,
   std::fill_n(row.side, row.side_words, 0);
   int32_t count = 0;
   for (int64_t run = 0; run < inputs; run += kEncodedRun) {
-    const int64_t end = std::min(run + kEncodedRun, inputs);
-    if (window != 0 && PackRun(bits + run, end - run, window, row.codes + run, nibbles + run / 8)) {
+    const int64_t size = std::min(kEncodedRun, inputs - run);
+    uint64_t outside[kEncodedRun / 8];
+    if (!PackRun(bits + run, size, window, row.codes + run, nibbles + run / 8,
+                 reinterpret_cast<uint8_t*>(outside))) {
       continue;
     }
-    for (int64_t first = run; first < end; first += 8) {
-      const backend::PackedEight eight = backend::PackEight(bits + first, window);
-      std::memcpy(row.codes + first, eight.low, sizeof(eight.low));
-      nibbles[first / 8] = eight.nibbles;
-      for (uint32_t rest = eight.exceptions; rest != 0; rest &= rest - 1) {
-        const int64_t column = first + __builtin_ctz(rest);
+    for (int64_t eight = 0; eight < size / 8; ++eight) {
+      for (uint64_t rest = outside[eight]; rest != 0; rest &= rest - 1) {
+        const int64_t column = run + 8 * eight + __builtin_ctzll(rest) / 8;
         if (++count >= row.side_words) continue;
         row.side[count] = backend::ExceptionWord(column, bits[column]);
       }
@@ -62,6 +65,19 @@ inline int32_t PackRowIn(int window, const uint16_t* bits, int64_t inputs,
   }
   row.side[0] = backend::PackedHeader(window, count);
   return count;
+}
+
+inline int BestWindow(const uint16_t* bits, int64_t inputs) {
+  // Most weights fall in a few bins, so with one set each count would wait for the one before.
+  constexpr int kSets = 4;
+  uint32_t bins[kSets][backend::kExponentBins] = {};
+  for (int64_t i = 0; i < inputs; i += kSets) {
+    for (int set = 0; set < kSets; ++set) ++bins[set][backend::ExponentBin(bits[i + set])];
+  }
+  for (int set = 1; set < kSets; ++set) {
+    for (int bin = 0; bin < backend::kExponentBins; ++bin) bins[0][bin] += bins[set][bin];
+  }
+  return backend::ChooseWindow(bins[0]);
 }
 
 // The window that ends at the largest weight nearly always leaves few enough exceptions, and is
@@ -72,9 +88,7 @@ inline int32_t PackRow(const uint16_t* bits, int64_t inputs, const backend::Enco
   const int top = std::clamp(largest >> 7, backend::kPackedBinades, 254);
   const int32_t count = PackRowIn(top - backend::kPackedBinades + 1, bits, inputs, row);
   if (count < row.side_words) return count;
-  uint32_t bins[backend::kExponentBins] = {};
-  for (int64_t i = 0; i < inputs; ++i) ++bins[backend::ExponentBin(bits[i])];
-  return PackRowIn(backend::ChooseWindow(bins), bits, inputs, row);
+  return PackRowIn(BestWindow(bits, inputs), bits, inputs, row);
 }
 
 // backend::QuantiseGroup with vectors.
