@@ -24,7 +24,7 @@ inline bool PackRun(const uint16_t* HWY_RESTRICT bits, int64_t count, int window
                     uint8_t* HWY_RESTRICT outside) {
   const auto lowest = static_cast<uint16_t>(window << 7);
   const uint16_t width = window == 0 ? 1 : backend::kPackedBinades << 7;
-  uint8_t high[kEncodedRun];
+  uint8_t high[kEncodedRun] = {};
   uint8_t any = 0;
   for (int64_t i = 0; i < count; ++i) {
     const bool held = static_cast<uint16_t>((bits[i] & 0x7fff) - lowest) < width;
