@@ -81,7 +81,7 @@ inline int BestWindow(const uint16_t* bits, int64_t inputs) {
 }
 
 // The window that ends at the largest weight nearly always leaves few enough exceptions, and is
-// found in a tenth of the time that the best one is.
+// much quicker to find than the best one.
 inline int32_t PackRow(const uint16_t* bits, int64_t inputs, const backend::EncodedWeight& row) {
   uint16_t largest = 0;
   for (int64_t i = 0; i < inputs; ++i) largest = std::max<uint16_t>(largest, bits[i] & 0x7fff);
